@@ -12,7 +12,7 @@ use super::question::{Finding, Working};
 use crate::config::SecretFiles;
 use crate::error::Result;
 use crate::git::loose::Batch;
-use crate::git::tree::{EXECUTABLE, Entry, FILE, SUBMODULE, SYMLINK};
+use crate::git::tree::{self, EXECUTABLE, Entry, FILE, SUBMODULE, SYMLINK};
 use crate::git::{self, Database, ObjectId, RepoPath, Worktree};
 use crate::host::files::{self, Stamp};
 use crate::host::{self, parallel};
@@ -87,6 +87,13 @@ impl Capture<'_> {
         let mut items = vec![Item::default(); findings.len()];
         let mut jobs = Vec::new();
         for ((path, finding), item) in findings.iter().zip(&mut items) {
+            // git reports a deleted file that was added with `-N` as an empty file of HEAD.
+            let is_phantom = finding.working == Working::Missing
+                && finding.in_head.is_some_and(|entry| self.database.is_empty_blob(entry.id))
+                && tree::find_file(self.database, self.head_tree, path).is_none();
+            if is_phantom {
+                continue;
+            }
             jobs.extend(self.plan(path, finding, filters.contains_key(path), item)?);
         }
         let mut by_filter: BTreeMap<Option<&String>, Vec<Job>> = BTreeMap::new();

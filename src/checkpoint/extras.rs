@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, error};
-use crate::git::{IndexEntry, RepoPath};
+use crate::git::{IndexEntry, ObjectId, RepoPath};
 use crate::harness::render::sha256;
 use crate::host::files;
 use crate::session::{Checkpoint, Session};
@@ -20,6 +20,8 @@ pub struct Extras {
     pub staged_private: Vec<PrivateFile>,
     /// Files of the worktree's git directory, such as the state of a rebase.
     pub git_state: Vec<PrivateFile>,
+    /// The tip of the session's own branch, if HEAD is not on it.
+    pub branch_tip: Option<ObjectId>,
     pub conflicts: Vec<IndexEntry>,
     pub intent_to_add: Vec<RepoPath>,
     /// Paths whose blob went through a filter. All other changed files are stored byte for byte.

@@ -17,6 +17,7 @@ use std::collections::BTreeSet;
 
 use commit::Flushes;
 pub use commit::WRITEBACK;
+use extras::Extras;
 pub use extras::PrivateStore;
 use jiff::Timestamp;
 use scan::{Scan, Scanner};
@@ -27,7 +28,7 @@ use crate::error::{Result, error};
 use crate::fault;
 use crate::git::loose::Batch;
 use crate::git::tree::{self, Difference};
-use crate::git::{Database, Link, RepoPath, Worktree};
+use crate::git::{Database, Link, ObjectId, RepoPath, Worktree};
 use crate::host::files;
 use crate::session::{Checkpoint, Event, Manifest, Phase, Session, Size, Trigger};
 
@@ -122,7 +123,10 @@ impl Saver {
         check_worktree(&self.session, &manifest, &worktree)?;
         fault::step();
 
-        let extras = scan.extras(&worktree, &store)?;
+        let branch_tip = (scan.branch.as_ref() != Some(&manifest.spec.branch))
+            .then(|| database.branch_tip(&manifest.spec.branch))
+            .flatten();
+        let extras = Extras { branch_tip, ..scan.extras(&worktree, &store)? };
         let mut flushes = Flushes::default();
         if git_state_before != Some(git_state(&scan)) || !extras.filtered.is_empty() {
             flushes.add_git_state(&self.session, &database, &worktree, scan.branch.as_deref());
@@ -172,6 +176,7 @@ impl Saver {
             database: &database,
             worktree: &worktree,
             last,
+            branch_tip,
         };
         let saved = match last.filter(|last| holds_the_same(last, &draft)) {
             Some(last) => flushes
@@ -237,6 +242,7 @@ struct Writer<'a> {
     database: &'a Database,
     worktree: &'a Worktree,
     last: Option<&'a Checkpoint>,
+    branch_tip: Option<ObjectId>,
 }
 
 impl Writer<'_> {
@@ -269,8 +275,9 @@ impl Writer<'_> {
         mut checkpoint: Checkpoint,
         is_changing: bool,
     ) -> Result<Saved> {
-        let Self { session, manifest, database, worktree, last } = *self;
+        let Self { session, manifest, database, worktree, last, branch_tip } = *self;
         let mut others = worktree.operation_commits();
+        others.extend(branch_tip);
         others.retain(|commit| database.tree_of(*commit).is_ok());
         checkpoint.commit = commit::write(session, &batch, &checkpoint, scan.head_tree, &others)?;
         let earlier = match manifest.keeper.filter(|keeper| last.is_some() && database.has(*keeper))

@@ -234,10 +234,15 @@ impl Worktree {
         }
     }
 
-    /// Moves HEAD, and the branch that it is on.
-    pub fn move_head(&self, commit: ObjectId, reason: &str) -> Result<()> {
+    pub fn move_branch(&self, branch: &str, commit: ObjectId, reason: &str) -> Result<()> {
         self.git_without_files()
-            .args(["update-ref", "-m", reason, "HEAD", &commit.to_string()])
+            .args([
+                "update-ref",
+                "-m",
+                reason,
+                &format!("refs/heads/{branch}"),
+                &commit.to_string(),
+            ])
             .run()
     }
 }

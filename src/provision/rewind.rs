@@ -108,7 +108,8 @@ fn carry_out(
     target: &Checkpoint,
     paths: &[RepoPath],
 ) -> Result<Rewound> {
-    let worktree = session.worktree(&session.manifest()?.spec);
+    let spec = session.manifest()?.spec;
+    let worktree = session.worktree(&spec);
     let database = worktree.repository.open()?;
     let apply = || -> Result<(usize, Vec<RepoPath>)> {
         let _no_checkpoint_of_half = session.lock_checkpoints()?;
@@ -119,7 +120,7 @@ fn carry_out(
         let outcome = rewind_files(&worktree, &database, &from, &to, paths)?;
         fault::step();
         if paths.is_empty() {
-            rewind_head(&worktree, &database, &before, target)?;
+            rewind_head(&worktree, &database, &spec.branch, &from, &to)?;
             fault::step();
             to.write_git_state()?;
             to.write_index()?;
@@ -210,26 +211,39 @@ fn rewind_files(
     Ok((to_delete.len() + to_write.len(), left_alone))
 }
 
-/// Only the branch that the worktree is on ever moves.
+/// Only two branches ever move, since a checkpoint holds only their tips: HEAD's, and the session's own.
 fn rewind_head(
     worktree: &Worktree,
     database: &Database,
-    before: &Checkpoint,
-    target: &Checkpoint,
+    own: &str,
+    from: &Restorer,
+    to: &Restorer,
 ) -> Result<()> {
-    if before.branch == target.branch {
-        return if before.head == target.head {
-            Ok(())
-        } else {
-            worktree.move_head(target.head, "fleet rewind")
-        };
-    }
-    let is_free = |branch: &String| {
-        database.branch_tip(branch) == Some(target.head)
-            && worktree.repository.checkouts_of(branch).is_ok_and(|all| all.is_empty())
+    let (before, target) = (from.checkpoint, to.checkpoint);
+    let is_free = |branch: &str| {
+        worktree
+            .repository
+            .checkouts_of(branch)
+            .is_ok_and(|all| all.iter().all(|path| *path == worktree.path))
     };
-    worktree.point_head(&Head {
-        commit: Some(target.head),
-        branch: target.branch.clone().filter(is_free),
-    })
+    let own_tip = if target.branch.as_deref() == Some(own) {
+        Some(target.head)
+    } else {
+        to.extras.branch_tip
+    };
+    let shared = target
+        .branch
+        .as_deref()
+        .filter(|branch| before.branch.as_deref() == Some(branch))
+        .map(|branch| (branch, target.head));
+    for (branch, tip) in own_tip.map(|tip| (own, tip)).into_iter().chain(shared) {
+        if database.branch_tip(branch) != Some(tip) && is_free(branch) {
+            worktree.move_branch(branch, tip, "fleet rewind")?;
+        }
+    }
+    let branch = target
+        .branch
+        .clone()
+        .filter(|branch| database.branch_tip(branch) == Some(target.head) && is_free(branch));
+    worktree.point_head(&Head { commit: Some(target.head), branch })
 }

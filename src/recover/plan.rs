@@ -1,5 +1,7 @@
 //! From sessions to a plan. A session that is to change stays claimed until the plan is dropped.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::decide::{Decision, Verdict, decide};
@@ -9,6 +11,7 @@ use crate::error::Result;
 use crate::host::{parallel, process};
 use crate::launch;
 use crate::session::{Claim, Fleet, LaunchKind, Phase, Session};
+use crate::tmux::Server;
 
 #[derive(Default)]
 pub struct Options {
@@ -60,6 +63,12 @@ pub fn plan(fleet: &Fleet, sessions: &[Session], options: &Options) -> Result<Ve
             claims.push((session, claim));
         }
     }
+    // `tmux kill-server` returns before its panes have closed.
+    let running = claims.iter().filter(|(session, _)| session.runner_lives().unwrap_or(false));
+    let sockets: BTreeSet<_> = running
+        .filter_map(|(session, _)| Some(session.manifest().ok()?.processes()?.pane.socket.clone()))
+        .collect();
+    sockets.into_iter().for_each(|socket| Server { socket }.catch_up());
     // Waiting for a dying runner comes before the one look at the machine's processes.
     let liveness = parallel::map(16, &claims, |(session, claim)| {
         claim.as_ref().map_err(Clone::clone).and_then(|_| launch::liveness(session))

@@ -63,6 +63,17 @@ impl Server {
         UnixStream::connect(&self.socket).is_ok()
     }
 
+    /// Returns once the server has dealt with all that it was told before, such as `kill-server`.
+    pub fn catch_up(&self) {
+        let Ok(mut ask) = self.command() else { return };
+        let quiet =
+            ask.arg("has-session").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        if let Ok(mut client) = quiet.spawn() {
+            host::wait_until(Duration::from_secs(2), || !matches!(client.try_wait(), Ok(None)));
+            let _ = client.kill().and_then(|()| client.wait());
+        }
+    }
+
     /// Has a live server, whose socket was deleted, create it again.
     pub fn restore_socket(&self, process: Identity) -> Result<()> {
         self.prepare_directory()?;

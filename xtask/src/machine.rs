@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 /// Without root, a user namespace gives the right to make the others.
-fn is_root() -> bool {
+pub fn is_root() -> bool {
     // SAFETY: the call has no preconditions.
     unsafe { libc::geteuid() == 0 }
 }
@@ -33,15 +33,14 @@ impl Machine {
         let boot_id = scratch.join("boot-id");
         std::fs::write(&boot_id, format!("{:032x}\n", fastrand::u128(..)))
             .expect("the scratch directory is writable");
-        // The shell stays as process 1, to reap orphans, until its input closes.
-        let script = r#"mount --bind "$0" /proc/sys/kernel/random/boot_id && ip link set lo up && echo up && while :; do cat && exit; done"#;
+        // Harnesses put sockets in /tmp whatever TMPDIR says, so the machine has its own, with only
+        // the scratch and build directories in it. The shell stays as process 1, to reap orphans.
+        let script = r#"set -e; exec 3<"$1" 4<"$2"; mount -t tmpfs tmpfs /tmp; mkdir -p "$1" "$2"
+            mount --no-canonicalize --rbind /proc/self/fd/4 "$2"; mount --no-canonicalize --rbind /proc/self/fd/3 "$1"
+            mount --bind "$0" /proc/sys/kernel/random/boot_id; ip link set lo up; echo up; cat; exit"#;
         let mut command = unshare();
-        command
-            .args(["sh", "-c", script])
-            .arg(&boot_id)
-            .current_dir("/")
-            .env_clear()
-            .env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin");
+        command.args(["sh", "-c", script]).args([&boot_id, scratch, &crate::target_directory()]);
+        command.current_dir("/").env_clear().env("PATH", "/usr/bin:/bin:/usr/sbin:/sbin");
         let mut unshare = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

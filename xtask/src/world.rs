@@ -9,14 +9,12 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use sysinfo::{
-    Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, Signal, System, UpdateKind,
-};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
 
 use crate::machine::Machine;
 
-const STANDIN_TEMPLATE: &str = include_str!("../../tests/standin/harness.toml");
-const GIT_CONFIG: &str = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n";
+const STANDIN_TEMPLATE: &str = include_str!("../../examples/standin/harness.toml");
+const GIT_CONFIG: &str = "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n[protocol \"file\"]\nallow = always\n[advice]\nsparseIndexExpanded = false\n";
 
 #[derive(Clone)]
 pub struct Programs {
@@ -85,6 +83,11 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
             (start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)),
         );
     }
+}
+
+fn send(signal: i32, pid: u32) {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::kill(pid as i32, signal) };
 }
 
 impl World {
@@ -331,30 +334,50 @@ impl World {
     /// Signals those of this world's processes that `pick` chooses by pid.
     pub fn signal(&self, signal: i32, pick: impl Fn(u32) -> bool) {
         for (pid, _) in self.processes().into_iter().filter(|(pid, _)| pick(*pid)) {
-            // SAFETY: the call takes no pointers.
-            unsafe { libc::kill(pid as i32, signal) };
+            send(signal, pid);
         }
     }
 
-    /// Kills everything, with no chance to save: all are stopped first, and then killed.
+    fn freeze(&self) {
+        // A parent that waits for a stopped child to `exec` never stops itself.
+        let is_still = |process: &sysinfo::Process| {
+            matches!(
+                process.status(),
+                ProcessStatus::Stop | ProcessStatus::UninterruptibleDiskSleep
+            )
+        };
+        // Repeated, since tmux and runners continue a child that stops before they do.
+        eventually("everything stops", || {
+            self.signal(libc::SIGSTOP, |_| true);
+            self.own(&self.inspect()).all(is_still)
+        });
+        self.signal(libc::SIGSTOP, |_| true);
+    }
+
+    /// Runs `look` while nothing else moves. `git fsck` takes a concurrent write for damage.
+    pub fn while_frozen<T>(&self, look: impl FnOnce() -> T) -> T {
+        self.freeze();
+        let seen = look();
+        self.signal(libc::SIGCONT, |_| true);
+        seen
+    }
+
+    /// Kills everything, with no chance to save.
     pub fn crash(&self) {
         loop {
-            let system = self.inspect();
-            let own: Vec<Pid> = self.own(&system).map(sysinfo::Process::pid).collect();
+            self.freeze();
+            let mut own: Vec<u32> = self.processes().into_iter().map(|(pid, _)| pid).collect();
             if own.is_empty() {
                 return;
             }
-            for signal in [Signal::Stop, Signal::Kill] {
-                own.iter()
-                    .filter_map(|pid| system.process(*pid))
-                    .for_each(|process| _ = process.kill_with(signal));
-            }
-            let is_gone = |system: &System, pid: &Pid| {
-                system.process(*pid).is_none_or(|process| process.status() == ProcessStatus::Zombie)
-            };
+            // Youngest first: the death of a parent would wake its stopped children.
+            own.sort_by_key(|pid| std::cmp::Reverse(*pid));
+            own.iter().for_each(|pid| send(libc::SIGKILL, *pid));
             eventually("the killed processes end", || {
                 let system = self.inspect();
-                own.iter().all(|pid| is_gone(&system, pid))
+                own.iter()
+                    .filter_map(|pid| system.process(Pid::from_u32(*pid)))
+                    .all(|process| process.status() == ProcessStatus::Zombie)
             });
         }
     }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::Mender;
 use crate::checkpoint::restore::Restorer;
-use crate::checkpoint::{Saver, Scope, WRITEBACK};
+use crate::checkpoint::{PrivateStore, Saver, Scope, WRITEBACK};
 use crate::error::Result;
 use crate::fault;
 use crate::git::status::{Change, IgnoredFiles};
@@ -183,7 +183,12 @@ impl Mender<'_> {
         } else {
             None
         };
+        let saved_tip = source
+            .map(|source| PrivateStore::of(self.session).extras(source))
+            .transpose()?
+            .and_then(|extras| extras.branch_tip);
         let wanted = removed_tip
+            .or(saved_tip)
             .map(|tip| (&spec.branch, tip))
             .into_iter()
             .chain(branch.iter().map(|branch| (branch, commit)));

@@ -35,8 +35,13 @@ pub fn build(profile: Profile) -> Result<Programs> {
     run(cargo()
         .args(["build", "--locked", "--bin", "fleet", "--example", "standin"])
         .args(release.then_some("--release")))?;
-    let directory = target_directory().join(if release { "release" } else { "debug" });
-    Ok(Programs { fleet: directory.join("fleet"), standin: directory.join("examples/standin") })
+    Ok(programs(profile))
+}
+
+pub fn programs(profile: Profile) -> Programs {
+    let directory =
+        target_directory().join(if profile == Profile::Release { "release" } else { "debug" });
+    Programs { fleet: directory.join("fleet"), standin: directory.join("examples/standin") }
 }
 
 fn package_of(program: &str, manager: &str) -> String {

@@ -34,11 +34,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     if let [file_system, mode] = &args.lane[..] {
-        let directory = xtask::target_directory().join("debug");
-        let programs = Programs {
-            fleet: directory.join("fleet"),
-            standin: directory.join("examples/standin"),
-        };
+        let programs = tools::programs(Profile::Debug);
         return if mode == "claude" {
             claude(&programs, file_system)
         } else {

@@ -7,7 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use crate::error::Result;
 use crate::fault;
 use crate::git::loose::{self, Batch};
-use crate::git::{Database, ObjectId, Worktree};
+use crate::git::tree::Difference;
+use crate::git::{Database, ObjectId, Repository, Worktree};
 use crate::host::files;
 use crate::session::{Checkpoint, Event, Manifest, Session};
 
@@ -15,40 +16,63 @@ use crate::session::{Checkpoint, Event, Manifest, Session};
 pub const WRITEBACK: SignedDuration = SignedDuration::from_secs(120);
 
 /// The files outside fleet's own that a checkpoint must have on disk.
-#[derive(Default)]
 pub struct Flushes {
     pub paths: Vec<PathBuf>,
+    /// What changed before this was flushed by the checkpoint before.
+    since: Timestamp,
     objects_listed_at: Option<Timestamp>,
 }
 
 impl Flushes {
-    /// Adds what git has written since anyone last flushed: objects, HEAD, the branch and the index.
+    pub fn after(last: Option<&Checkpoint>) -> Self {
+        let since = last.map(|last| last.time).filter(|time| *time <= Timestamp::now());
+        Self { paths: Vec::new(), since: since.unwrap_or(Timestamp::MIN), objects_listed_at: None }
+    }
+
+    fn add_changed(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        let has_changed = |path: &PathBuf| {
+            path.metadata().is_ok_and(|file| files::may_have_changed_since(&file, self.since))
+        };
+        let changed: Vec<PathBuf> = paths.into_iter().filter(has_changed).collect();
+        self.paths.extend(changed);
+    }
+
+    /// Adds HEAD, the branch, the index and the like.
     pub fn add_git_state(
         &mut self,
-        session: &Session,
         database: &Database,
         worktree: &Worktree,
         branch: Option<&str>,
     ) {
-        let now = Timestamp::now();
-        let flushed = session.repository_records(&worktree.repository).objects_flushed();
-        self.paths
-            .extend(loose::added_since(&worktree.repository, flushed.unwrap_or(now - WRITEBACK)));
-        self.paths.extend(worktree.head_files());
-        if let Some(branch) = branch {
-            self.paths.extend(database.ref_files(&format!("refs/heads/{branch}")));
-        }
-        // File times lag the clock by up to a tick, or by a second on old file systems.
-        let is_coarse = worktree
-            .git_dir
-            .metadata()
-            .is_ok_and(|found| files::changed_at(&found).subsec_nanosecond() == 0);
-        self.objects_listed_at =
-            Some(now - SignedDuration::from_millis(if is_coarse { 2000 } else { 20 }));
+        self.add_changed(worktree.head_files());
+        self.add_changed(
+            branch
+                .into_iter()
+                .flat_map(|branch| database.ref_files(&format!("refs/heads/{branch}"))),
+        );
     }
 
-    pub fn add_working_file(&mut self, worktree: &Worktree, path: &[u8]) {
-        self.paths.extend(files::with_parents(&worktree.path, &worktree.file(path)));
+    /// Adds the objects that git has written since any session of the repository last flushed them.
+    pub fn add_objects(&mut self, session: &Session, repository: &Repository) {
+        let now = Timestamp::now();
+        let flushed = session.repository_records(repository).objects_flushed();
+        self.paths.extend(loose::added_since(repository, flushed.unwrap_or(now - WRITEBACK)));
+        self.objects_listed_at = Some(now);
+    }
+
+    /// Adds a file that the checkpoint before had too. Its directory changed only if it was replaced.
+    pub fn add_known_file(&mut self, worktree: &Worktree, path: &[u8]) {
+        self.add_changed(files::with_parents(&worktree.path, &worktree.file(path)).take(2));
+    }
+
+    pub fn add_step(&mut self, worktree: &Worktree, difference: &Difference) {
+        let place = worktree.file(&difference.path);
+        if difference.old.is_some() && difference.new.is_some() {
+            self.add_changed(place.parent().map(PathBuf::from));
+            self.paths.push(place);
+        } else {
+            self.paths.extend(files::with_parents(&worktree.path, &place));
+        }
     }
 
     /// Flushes these along with the batch. Returns the directories that name its objects.

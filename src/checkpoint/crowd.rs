@@ -49,7 +49,7 @@ impl NewFiles {
         }
     }
 
-    /// Goes down while one directory holds most of the files.
+    /// Goes down while one directory holds a good part of the files.
     fn largest_crowd(&self) -> Crowd {
         let mut directory = RepoPath::default();
         loop {
@@ -58,18 +58,19 @@ impl NewFiles {
                 *counts.entry(rest.split_once_str("/").map(|(name, _)| name)).or_default() += 1;
             }
             let own = counts.remove(&None).unwrap_or(0);
-            match counts.iter().find(|(_, count)| **count > self.paths.len() / 2) {
+            let nested: usize = counts.values().sum();
+            match counts
+                .iter()
+                .max_by_key(|(name, count)| (**count, **name))
+                .filter(|(_, count)| **count > own.max((own + nested) / 5))
+            {
                 Some((name, _)) => {
                     directory = git::repo_path(
                         &git::os_path(&directory).join(git::os_path(name.unwrap_or_default())),
                     )
                 }
                 None => {
-                    return Crowd {
-                        directory,
-                        is_nested: counts.values().sum::<usize>() > own,
-                        files: 0,
-                    };
+                    return Crowd { directory, is_nested: nested > own, files: 0 };
                 }
             }
         }
@@ -92,5 +93,13 @@ mod tests {
         let crowds: Vec<_> =
             new.crowds.iter().map(|crowd| (crowd.directory.to_string(), crowd.files)).collect();
         assert_eq!(crowds, [("out".to_owned(), 1000), ("src/logs".to_owned(), 1000)]);
+    }
+
+    #[test]
+    fn nor_do_several_smaller_ones() {
+        let mut new = NewFiles { paths: Vec::new(), crowds: Vec::new(), limit: 100 };
+        (0..120).for_each(|n| new.add(format!("out{}/{n}", n / 40).as_bytes()));
+        new.add(b"src/new.rs");
+        assert!(new.paths.contains(&"src/new.rs".into()) && new.crowds.len() == 1);
     }
 }

@@ -287,11 +287,4 @@ impl Scan {
         }
         skipped
     }
-
-    /// The blobs that a filter made, whose content may live outside the object store.
-    pub fn filtered_blobs(&self) -> impl Iterator<Item = (&RepoPath, ObjectId)> {
-        self.items.iter().filter_map(|(path, item)| {
-            if let Content::Filtered(entry) = item.content { Some((path, entry.id)) } else { None }
-        })
-    }
 }

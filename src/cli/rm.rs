@@ -53,8 +53,19 @@ pub fn run(ui: &mut Ui, fleet: &Fleet, args: &Args) -> Result<()> {
     {
         let name = session.name();
         match outcome {
-            Ok(Some(Inventory { checkpoint, lost, ignored })) => {
-                ui.result(format_args!("Removed {name}. For {RETENTION_DAYS} days, `fleet recover {name}` brings it back."));
+            Ok(Some(Inventory { checkpoint, lost, ignored, left })) => {
+                let undo = if checkpoint.is_some() {
+                    format!(" For {RETENTION_DAYS} days, `fleet recover {name}` brings it back.")
+                } else {
+                    String::new()
+                };
+                ui.result(format_args!("Removed {name}.{undo}"));
+                left.iter().for_each(|path| {
+                    ui.warn(format_args!(
+                        "{} is not fleet's to delete, or could not be deleted, and is still there",
+                        path.display()
+                    ))
+                });
                 lost.iter().for_each(|lost| {
                     ui.result(format_args!("  lost {}: {}", lost.path, lost.reason))
                 });

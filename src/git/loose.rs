@@ -183,10 +183,11 @@ fn list(
 /// The files and directories that hold whatever anyone has added to the object store since `time`.
 pub fn added_since(repository: &Repository, time: Timestamp) -> Vec<PathBuf> {
     let is_new = |entry: &fs::DirEntry| {
-        entry.metadata().is_ok_and(|found| files::changed_at(&found) >= time)
+        entry.metadata().is_ok_and(|found| files::may_have_changed_since(&found, time))
     };
     let objects = repository.common_dir.join("objects");
-    let loose = list(repository, is_new).filter(|(_, file)| files::changed_at(file) >= time);
+    let loose =
+        list(repository, is_new).filter(|(_, file)| files::may_have_changed_since(file, time));
     let packs = files::entries(&objects.join("pack")).filter(is_new).map(|pack| pack.path());
     let added: Vec<PathBuf> = loose.map(|(id, _)| path_of(repository, id)).chain(packs).collect();
     added.iter().flat_map(|path| files::with_parents(&objects, path)).collect()

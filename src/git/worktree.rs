@@ -53,8 +53,20 @@ impl Worktree {
         self.path.join(os_path(path))
     }
 
+    /// Whether a file can be made at `path` without replacing or following anything.
+    pub fn is_vacant(&self, path: &[u8]) -> bool {
+        let is_directory =
+            |path: &[u8]| self.file(path).symlink_metadata().ok().map(|found| found.is_dir());
+        is_directory(path).is_none()
+            && super::parents(path).all(|parent| is_directory(parent) != Some(false))
+    }
+
+    pub fn has_git_file(&self) -> bool {
+        files::is_present(&self.path.join(".git"))
+    }
+
     /// The git directory that the worktree's `.git` file names.
-    pub fn linked_git_dir(&self) -> Option<PathBuf> {
+    fn linked_git_dir(&self) -> Option<PathBuf> {
         let text = fs::read_to_string(self.path.join(".git")).ok()?;
         Some(self.path.join(text.strip_prefix("gitdir: ")?.trim_end()))
     }

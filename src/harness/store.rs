@@ -68,7 +68,7 @@ pub(super) fn matching(home: &Path, pattern: &str) -> impl Iterator<Item = PathB
 }
 
 fn changed_since(path: &Path, time: Timestamp) -> bool {
-    path.metadata().is_ok_and(|file| files::changed_at(&file) >= time)
+    path.metadata().is_ok_and(|file| files::may_have_changed_since(&file, time))
 }
 
 impl Store {

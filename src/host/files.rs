@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{os, parallel};
 use crate::error::{Context, Result};
@@ -159,6 +159,15 @@ pub fn changed_at(file: &Metadata) -> Timestamp {
     Timestamp::new(file.ctime(), file.ctime_nsec() as i32).unwrap_or(Timestamp::MAX)
 }
 
+/// File times advance in steps: a tick, or two seconds on the oldest file systems.
+fn step_after(time: Timestamp) -> SignedDuration {
+    SignedDuration::from_millis(if time.subsec_nanosecond() == 0 { 2000 } else { 12 })
+}
+
+pub fn may_have_changed_since(file: &Metadata, time: Timestamp) -> bool {
+    time.duration_since(changed_at(file)) <= step_after(changed_at(file))
+}
+
 /// Differs whenever a file has changed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Stamp {
@@ -176,10 +185,9 @@ impl Stamp {
         path.metadata().ok().as_ref().map(Self::of)
     }
 
-    /// Whether a later write is sure to change the stamp: file times advance in steps.
+    /// Whether a later write is sure to change the stamp.
     pub fn is_settled(&self) -> bool {
-        let step_ms = if self.changed_at.subsec_nanosecond() == 0 { 2000 } else { 20 };
-        Timestamp::now().duration_since(self.changed_at).as_millis() > step_ms
+        Timestamp::now().duration_since(self.changed_at) > step_after(self.changed_at)
     }
 }
 

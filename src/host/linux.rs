@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use super::WatchAllowance;
 use super::process::Facts;
+use super::socket::ShortPath;
 
 /// inotify needs a watch per directory, and reports events in the order in which they happened.
 pub const WATCHES_EACH_DIRECTORY: bool = true;
@@ -105,8 +106,12 @@ pub fn flush_file_system(file: &File) -> io::Result<()> {
 }
 
 /// A name for `directory` that fits a socket address however deep the directory is.
-pub fn short_path(directory: &File, _path: &Path) -> PathBuf {
-    format!("/proc/self/fd/{}", directory.as_raw_fd()).into()
+pub fn short_path(directory: &Path) -> io::Result<ShortPath> {
+    let handle = File::open(directory)?;
+    Ok(ShortPath {
+        path: format!("/proc/self/fd/{}", handle.as_raw_fd()).into(),
+        _kept: Box::new(handle),
+    })
 }
 
 pub fn lower_priority() {

@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, UpdateKind};
 
 use super::WatchAllowance;
 use super::process::{Facts, inspect};
+use super::socket::ShortPath;
 
 /// FSEvents watches a whole tree at once, and promises no order between directories.
 pub const WATCHES_EACH_DIRECTORY: bool = false;
@@ -82,8 +84,17 @@ pub fn flush_file_system(file: &File) -> io::Result<()> {
     file.sync_all()
 }
 
-pub fn short_path(_directory: &File, path: &Path) -> PathBuf {
-    path.to_owned()
+/// A socket address holds 104 bytes, so a deep directory is reached through a link in a private one.
+pub fn short_path(directory: &Path) -> io::Result<ShortPath> {
+    if directory.as_os_str().len() < 90 {
+        return Ok(ShortPath { path: directory.to_owned(), _kept: Box::new(()) });
+    }
+    let place = tempfile::Builder::new()
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir_in("/tmp")?;
+    let path = place.path().join("link");
+    std::os::unix::fs::symlink(directory, &path)?;
+    Ok(ShortPath { path, _kept: Box::new(place) })
 }
 
 pub fn lower_priority() {
@@ -112,6 +123,18 @@ mod tests {
         assert!(super::children(std::process::id()).contains(&pid));
         child.wait().unwrap();
         assert!(super::facts(pid).is_none());
+    }
+
+    #[test]
+    fn reaches_a_socket_in_a_deep_directory() {
+        let scratch = tempfile::tempdir().unwrap();
+        let deep = scratch.path().join("x".repeat(200));
+        std::fs::create_dir(&deep).unwrap();
+        let _listener = std::os::unix::net::UnixListener::bind(
+            super::short_path(&deep).unwrap().path.join("s"),
+        )
+        .unwrap();
+        assert!(super::super::socket::connect(&deep, "s").is_ok());
     }
 
     #[test]

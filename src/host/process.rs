@@ -97,8 +97,12 @@ pub struct Process {
     pub marker: Option<String>,
 }
 
-/// Every live process at one moment, except this one and those that it runs under.
-pub struct Table(pub Vec<Process>);
+/// Every live process at one moment.
+pub struct Table {
+    /// This process, and those that it runs under.
+    pub own: Vec<Process>,
+    pub others: Vec<Process>,
+}
 
 impl Table {
     pub fn read(marker_variable: &str) -> Self {
@@ -108,10 +112,7 @@ impl Table {
         let system = inspect(ProcessesToUpdate::All, wanted);
         let own: HashSet<u32> = ancestry(std::process::id()).map(|(pid, _)| pid).collect();
         let prefix = format!("{marker_variable}=");
-        let others = system
-            .processes()
-            .values()
-            .filter(|process| !process.cmd().is_empty() && !own.contains(&process.pid().as_u32()));
+        let programs = system.processes().values().filter(|process| !process.cmd().is_empty());
         let describe = |process: &sysinfo::Process| {
             let mut environment = process.environ().iter();
             Some(Process {
@@ -123,13 +124,15 @@ impl Table {
                     .find_map(|pair| Some(pair.to_str()?.strip_prefix(&prefix)?.to_owned())),
             })
         };
-        Self(others.filter_map(describe).collect())
+        let (own, others) =
+            programs.filter_map(describe).partition(|process| own.contains(&process.identity.pid));
+        Self { own, others }
     }
 
     /// The processes that `is_root` picks, and everything below them.
     pub fn families(&self, is_root: impl Fn(&Process) -> bool) -> Vec<&Process> {
         let (mut found, rest): (Vec<_>, Vec<_>) =
-            self.0.iter().partition(|process| is_root(process));
+            self.others.iter().partition(|process| is_root(process));
         let mut children: HashMap<u32, Vec<&Process>> = HashMap::new();
         for process in rest {
             children.entry(process.parent).or_default().push(process);

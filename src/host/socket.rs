@@ -1,25 +1,28 @@
 //! Unix sockets inside private directories.
 
-use std::fs::File;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{files, os};
 
+/// Another name for a directory, good for as long as this is kept.
+pub(super) struct ShortPath {
+    pub path: PathBuf,
+    pub _kept: Box<dyn std::any::Any>,
+}
+
 /// Replaces any earlier socket of that name, so the caller must hold the lock that guards it.
 pub fn listen(directory: &Path, name: &str) -> io::Result<UnixListener> {
     files::remove(&directory.join(name))?;
-    let handle = File::open(directory)?;
-    UnixListener::bind(os::short_path(&handle, directory).join(name))
+    UnixListener::bind(os::short_path(directory)?.path.join(name))
 }
 
 pub fn connect(directory: &Path, name: &str) -> io::Result<UnixStream> {
-    let handle = File::open(directory)?;
-    UnixStream::connect(os::short_path(&handle, directory).join(name))
+    UnixStream::connect(os::short_path(directory)?.path.join(name))
 }
 
 pub fn accept_within(

@@ -94,7 +94,7 @@ pub fn create(fleet: &Fleet, request: &Request, on_checkout: &dyn Fn(bool)) -> R
             .verify
             .as_deref()
             .or(config.verify())
-            .map(|command| secrets.redact(command)),
+            .map(|command| secrets.redact_script(command)),
         environment: agent.recipe.accepting(&place.id, &agent.environment),
     };
     terminal::defer_interrupts();

@@ -1,10 +1,12 @@
 //! `fleet rm`: stop, save, verify, and only then remove what fleet made.
 
+use std::path::PathBuf;
+
 use bstr::ByteSlice;
 use jiff::Timestamp;
 
 use crate::checkpoint::{Saver, Scope, history};
-use crate::error::{Result, error};
+use crate::error::{Context, Result, error};
 use crate::git::{Link, ObjectId};
 use crate::host::files;
 use crate::session::{Checkpoint, Claim, Event, Fleet, Manifest, Phase, Skipped, Trigger};
@@ -23,6 +25,8 @@ pub struct Inventory {
     pub lost: Vec<Skipped>,
     /// Ignored files and directories, which no checkpoint covers.
     pub ignored: Vec<String>,
+    /// Directories that were not, or could not be, deleted.
+    pub left: Vec<PathBuf>,
 }
 
 /// `repair` is run once nothing of the session is running, before it is saved.
@@ -72,9 +76,20 @@ pub fn remove(
         database.set_own_ref(&session.branch_ref_name(), tip)?;
         files::flush(database.ref_files(&session.branch_ref_name()))?;
     }
+    // No checkpoint is taken of a half-rebuilt worktree, but it may have been worked in.
+    if manifest.phase == Phase::Rebuilding && session.link(&manifest) == Link::Gone {
+        session.set_aside(&manifest.spec.worktree)?;
+    }
     let manifest = session.record(Event::Entered { phase: Phase::Removing { branch_tip } })?;
     finish(session, &manifest, branch_tip)?;
-    Ok(inventory)
+    let left = [trash(session, &manifest), manifest.spec.worktree]
+        .into_iter()
+        .filter(|path| files::is_present(path));
+    Ok(Inventory { left: left.collect(), ..inventory })
+}
+
+fn trash(session: &Claim, manifest: &Manifest) -> PathBuf {
+    manifest.spec.worktree.with_file_name(format!(".removed-{}", session.id))
 }
 
 fn lost(path: String, reason: &str) -> Skipped {
@@ -90,8 +105,7 @@ fn take_inventory(fleet: &Fleet, session: &Claim, trigger: Trigger) -> Result<In
             .try_for_each(|transcript| session.copy_conversation(&conversation.id, transcript))?;
     }
     let worktree = session.worktree(&manifest.spec);
-    if matches!(worktree.link(), Link::Gone | Link::Foreign) || manifest.phase == Phase::Rebuilding
-    {
+    if matches!(session.link(&manifest), Link::Gone | Link::Foreign) {
         return Ok(Inventory { checkpoint: manifest.checkpoint, ..Inventory::default() });
     }
     let mut saver = Saver::new(&fleet.config, session)?;
@@ -103,10 +117,13 @@ fn take_inventory(fleet: &Fleet, session: &Claim, trigger: Trigger) -> Result<In
     let mut losses: Vec<Skipped> =
         checkpoint.skipped.iter().filter(|skipped| !skipped.is_saved).cloned().collect();
     for (path, reason) in worktree.work_hidden_from_status(&database, manifest.spec.start)? {
-        losses.push(lost(path.to_str_lossy().into_owned(), reason));
+        let path = path.to_str_lossy().into_owned();
+        if losses.iter().all(|known| known.path != path) {
+            losses.push(lost(path, reason));
+        }
     }
     let ignored = saver.ignored().iter().map(|path| path.to_str_lossy().into_owned()).collect();
-    Ok(Inventory { checkpoint: Some(checkpoint), lost: losses, ignored })
+    Ok(Inventory { checkpoint: Some(checkpoint), lost: losses, ignored, left: Vec::new() })
 }
 
 fn refuse_loss(session: &Claim, inventory: &Inventory) -> Result<()> {
@@ -129,9 +146,12 @@ pub(super) fn finish(
 ) -> Result<()> {
     let (spec, worktree) = (&manifest.spec, session.worktree(&manifest.spec));
     // Moved first, so that a half-deleted directory is never taken for the worktree.
-    let trash = worktree.path.with_file_name(format!(".removed-{}", session.id));
-    if worktree.link() != Link::Foreign && !trash.exists() {
-        files::if_present(std::fs::rename(&worktree.path, &trash))?;
+    let trash = trash(session, manifest);
+    if session.link(manifest) != Link::Foreign {
+        let place =
+            if trash.exists() { trash.join(fastrand::u32(..).to_string()) } else { trash.clone() };
+        files::if_present(std::fs::rename(&worktree.path, place))
+            .context(|| format!("cannot move {}", worktree.path.display()))?;
     }
     fault::step();
     if spec.repository.exists() {
@@ -151,7 +171,8 @@ pub(super) fn finish(
         }
     }
     fault::step();
-    files::remove(&trash)?;
+    // Files of another user, as containers leave them, must not keep the session half removed.
+    let _ = files::remove(&trash);
     session
         .record(Event::Entered { phase: Phase::Removed { branch_tip, at: Timestamp::now() } })
         .map(drop)

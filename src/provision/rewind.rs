@@ -66,6 +66,19 @@ pub fn rewind(
             target.commit.short()
         )));
     }
+    let is_affected =
+        |path: &RepoPath| paths.is_empty() || paths.iter().any(|asked| git::is_within(path, asked));
+    let differs = |path: &RepoPath| {
+        [before.tree, before.staged, target.staged].iter().any(|root| {
+            tree::find(&database, *root, path) != tree::find(&database, target.tree, path)
+        })
+    };
+    if let Some(path) =
+        worktree.hidden_edits()?.into_iter().find(|path| is_affected(path) && differs(path))
+    {
+        return Err(error!("{path} has edits that git was told not to see, so no checkpoint holds them")
+            .hint("Take the mark off with `git update-index --no-assume-unchanged` or `--no-skip-worktree`, then rewind again"));
+    }
     if let Some(lock) =
         worktree.own_locks(&manifest.spec.branch).first().filter(|_| paths.is_empty())
     {

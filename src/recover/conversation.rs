@@ -1,7 +1,6 @@
 //! Evidence about a session's conversation: which one it is, and what state it is in.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::decide::Conversation as State;
 use crate::error::{Error, Result, error};
@@ -72,7 +71,7 @@ fn identify(
         return Ok(manifest.conversation.clone());
     };
     // No hook was heard, so the agent may have changed conversation unseen. Its store shows it.
-    match &written_since(launch.time - Duration::from_millis(20))[..] {
+    match &written_since(launch.time)[..] {
         [] => Ok(manifest.conversation.clone()),
         [only] => Ok(Some(with_id(only))),
         several => {

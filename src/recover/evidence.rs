@@ -9,7 +9,7 @@ use super::conversation::{self, Findings};
 use super::decide::Evidence;
 use super::plan::Options;
 use super::repair::{self, Extent, Survey};
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::git::{self, Link};
 use crate::harness::Harness;
 use crate::host::{self, process::Process};
@@ -33,6 +33,14 @@ pub struct Gatherer<'a> {
     pub survey: &'a Survey,
     /// Every session whose records can be read.
     pub all: &'a [(Session, Manifest)],
+}
+
+pub fn taken_by(owner: &Session, session: &Session) -> Error {
+    error!("the session {} has its conversation", owner.name()).hint(format_args!(
+        "Run `fleet recover {} --as restart`, or `fleet stop {}` first",
+        session.name(),
+        owner.name()
+    ))
 }
 
 impl Gatherer<'_> {
@@ -147,7 +155,7 @@ impl Gatherer<'_> {
     fn check_place(&self, session: &Session, manifest: &Manifest) -> Result<()> {
         let (spec, name) = (&manifest.spec, session.name());
         let worktree = session.worktree(spec);
-        let link = repair::link_of(session, manifest);
+        let link = session.link(manifest);
         if link == Link::Foreign {
             return Err(error!("{} is no longer its worktree", spec.worktree.display())
                 .hint(format_args!("Move that away, then run `fleet recover {name}`")));
@@ -212,12 +220,7 @@ impl Gatherer<'_> {
                 && theirs.resume_id() == id
                 && has_precedence(other, theirs)
         }) {
-            return Err(error!("the session {} has its conversation", other.name()).hint(
-                format_args!(
-                    "Run `fleet recover {name} --as restart`, or `fleet stop {}` first",
-                    other.name()
-                ),
-            ));
+            return Err(taken_by(other, session));
         }
         let table = self.survey.processes();
         let own = leftovers::find(session, manifest, table);
@@ -240,8 +243,9 @@ impl Gatherer<'_> {
                 || process.marker.is_none() && process.arguments.iter().any(has_id)
         };
         match table
-            .0
+            .others
             .iter()
+            .chain(&table.own)
             .filter(intrudes)
             .filter(is_agent)
             .find(|process| !own.contains(&process.identity))

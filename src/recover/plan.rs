@@ -1,11 +1,11 @@
 //! From sessions to a plan. A session that is to change stays claimed until the plan is dropped.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 
 use super::decide::{Decision, Verdict, decide};
-use super::evidence::{Gatherer, Means};
+use super::evidence::{self, Gatherer, Means};
 use super::repair::Survey;
 use crate::error::Result;
 use crate::host::{parallel, process};
@@ -79,7 +79,7 @@ pub fn plan(fleet: &Fleet, sessions: &[Session], options: &Options) -> Result<Ve
         .filter_map(|session| Some((session.clone(), session.manifest().ok()?)))
         .collect();
     let gatherer = Gatherer { fleet, options, survey: &Survey::default(), all: &all };
-    Ok(parallel::map(
+    let mut plans = parallel::map(
         2 * parallel::cores(),
         claims.into_iter().zip(liveness),
         |((session, claim), liveness)| {
@@ -106,5 +106,25 @@ pub fn plan(fleet: &Fleet, sessions: &[Session], options: &Options) -> Result<Ve
             let claim = claim.ok().filter(|_| means.is_some() || evidence.unfinished.is_some());
             Plan { session, verdict, repairs, outcome, claim, means }
         },
-    ))
+    );
+    hold_second_claims(&mut plans);
+    Ok(plans)
+}
+
+/// Evidence is gathered for each session alone, so two stopped ones may both mean to resume one conversation.
+fn hold_second_claims(plans: &mut [Plan]) {
+    let mut owners = HashMap::new();
+    for plan in plans.iter_mut().filter(|plan| plan.verdict.decision == Decision::Resume) {
+        let Some(conversation) =
+            plan.means.as_ref().and_then(|means| means.findings.conversation.as_ref())
+        else {
+            continue;
+        };
+        let owner = owners.entry(conversation.id.clone()).or_insert_with(|| plan.session.clone());
+        if *owner != plan.session {
+            plan.verdict = Verdict::hold(&evidence::taken_by(owner, &plan.session));
+            (plan.outcome, plan.claim, plan.means, plan.repairs) =
+                (Outcome::Held, None, None, Vec::new());
+        }
+    }
 }

@@ -35,10 +35,7 @@ impl Scribe {
         let (sender, messages) = mpsc::channel();
         let work = |(harness, home): (&'static Harness, &'static PathBuf)| {
             let manifest = context.manifest.clone();
-            let launched = manifest
-                .launch
-                .as_ref()
-                .map_or(Timestamp::MIN, |launch| launch.time - Duration::from_millis(20));
+            let launched = manifest.launch.as_ref().map_or(Timestamp::MIN, |launch| launch.time);
             let worker = Worker {
                 context,
                 harness,

@@ -24,7 +24,7 @@ pub use registry::{Fleet, is_called};
 pub use repository::RepositoryRecords;
 
 use crate::error::{Context, Result};
-use crate::git::{Repository, Worktree};
+use crate::git::{Link, Repository, Worktree, tree};
 use crate::host::files;
 use crate::host::lock::{self, Lock};
 
@@ -101,6 +101,31 @@ impl Session {
     pub fn worktree(&self, spec: &Spec) -> Worktree {
         let git_dir = spec.repository.common_dir.join("worktrees").join(self.id.to_string());
         Worktree { repository: spec.repository.clone(), path: spec.worktree.clone(), git_dir }
+    }
+
+    /// What is at the worktree's path. Without its `.git`, a directory is known by the files in it.
+    pub fn link(&self, manifest: &Manifest) -> Link {
+        let worktree = self.worktree(&manifest.spec);
+        let has_known_file = || {
+            let known = tree::compare(
+                &worktree.repository.open().ok()?,
+                None,
+                manifest.checkpoint.as_ref()?.tree,
+            )
+            .ok()?;
+            Some(
+                known.is_empty()
+                    || known.iter().any(|file| files::is_present(&worktree.file(&file.path))),
+            )
+        };
+        match worktree.link() {
+            Link::Broken | Link::Sound if manifest.phase == Phase::Rebuilding => Link::Gone,
+            Link::Broken if manifest.is_removed() => Link::Foreign,
+            Link::Broken if !worktree.has_git_file() && has_known_file() == Some(false) => {
+                Link::Foreign
+            }
+            link => link,
+        }
     }
 
     pub fn repository_records(&self, repository: &Repository) -> RepositoryRecords {

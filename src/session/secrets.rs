@@ -28,15 +28,30 @@ fn words(name: &str) -> Vec<String> {
 fn is_secret_name(name: &str) -> bool {
     let words = words(name);
     let is_secret = |word: &String| {
-        ["KEY", "PASS", "PAT", "AUTH", "CREDENTIAL", "CREDENTIALS", "COOKIE", "AUTHORIZATION"]
-            .contains(&word.as_str())
+        [
+            "KEY",
+            "KEYS",
+            "SECRETS",
+            "PASSWORDS",
+            "PASS",
+            "PAT",
+            "AUTH",
+            "CREDENTIAL",
+            "CREDENTIALS",
+            "COOKIE",
+            "AUTHORIZATION",
+        ]
+        .contains(&word.as_str())
             || ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY"]
                 .iter()
                 .any(|end| word.ends_with(end))
     };
+    let has_tokens = words
+        .windows(2)
+        .any(|pair| pair[1] == "TOKENS" && ["API", "AUTH", "ACCESS"].contains(&pair[0].as_str()));
     let points_elsewhere =
         ["FILE", "PATH", "DIR", "SOCK", "URL", "VAR", "MS", "TTL", "LIMIT", "HELPER"];
-    words.iter().any(is_secret)
+    (has_tokens || words.iter().any(is_secret))
         && !words.last().is_some_and(|last| points_elsewhere.contains(&last.as_str()))
 }
 
@@ -96,6 +111,15 @@ impl Secrets {
         self.0
             .iter()
             .fold(text.to_owned(), |text, (name, value)| text.replace(value, &format!("${name}")))
+    }
+
+    /// Like [`Self::redact`], for a shell command, in which secrets can also be told by their form.
+    pub fn redact_script(&self, script: &str) -> String {
+        let mut words: Vec<String> = script.split(' ').map(str::to_owned).collect();
+        let lifted = self.lift_from(&mut words);
+        lifted.keys().fold(words.join(" "), |script, name| {
+            script.replace(&reference(name), &format!("${name}"))
+        })
     }
 
     /// Puts references in place of the secrets in a command, and returns the value of each.
@@ -205,6 +229,12 @@ mod tests {
         ] {
             assert_eq!(lifted(line), stored);
         }
+    }
+
+    #[test]
+    fn a_script_keeps_only_the_names_of_its_secrets() {
+        let script = Secrets::default().redact_script("API_KEYS=abcd1234  make test --token abcd");
+        assert_eq!(script, "API_KEYS=$API_KEYS  make test --token $FLEET_SECRET_TOKEN");
     }
 
     #[test]

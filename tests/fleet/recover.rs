@@ -260,6 +260,7 @@ fn holds_where_a_launch_could_be_wrong() {
     eventually("the rival is up", || world.launches().len() == 2);
     assert_held(&world, "a", &["another agent"]);
     rival.wait().unwrap();
+    assert!(world.sh(&worktree, "standin -- 'RUN:fleet recover a'").contains("another agent"));
     world.sh(&world.root, "mv bin/standin standin");
     assert_held(&world, "a", &["standin is not installed"]);
     world.sh(
@@ -283,6 +284,8 @@ fn one_conversation_has_one_owner() {
     world.await_field("b", "resume_id", &id);
     world.crash();
     world.fleet("recover --yes").says(1, &["the session b has its conversation", "b  resumed"]);
+    world.fleet("stop a b").ok();
+    world.fleet("recover a b").says(1, &["a  resumed", "the session a has its conversation"]);
 }
 
 #[test]
@@ -296,4 +299,23 @@ fn a_lost_tmux_socket_is_restored_and_a_namesake_is_not_taken_for_the_agent() {
     world.tmux(&["new-session", "-d", "-s", text(&before["tmux"]["session"]), "sleep", "601"]).ok();
     revive(&world, "");
     assert!(world.processes().iter().any(|(_, line)| line == "sleep 601"));
+}
+
+#[test]
+fn a_transcript_that_was_deleted_under_the_agent_gets_its_past_back() {
+    let (world, _) = working();
+    let copy = world
+        .records("a")
+        .join(format!("conversations/{}.jsonl", text(&world.session("a")["resume_id"])));
+    eventually("it is copied", || {
+        std::fs::read_to_string(&copy).is_ok_and(|copy| copy.contains("answer"))
+    });
+    world.sh(&world.home, "rm .standin/chats/*");
+    world.tell("a", "later");
+    world.crash();
+    revive(&world, "");
+    assert_eq!(
+        world.sh(&world.home, "grep -o -e 'the task' -e later .standin/chats/*"),
+        "the task\nlater"
+    );
 }

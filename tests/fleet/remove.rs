@@ -37,7 +37,20 @@ fn what_would_be_lost_for_good_needs_force() {
         ("git init -q inner", "inner: a nested repository"),
         (
             "git init -q inner; git -C inner commit -q --allow-empty -m x; git add inner 2>/dev/null; git commit -qm link",
-            "inner: commits that only",
+            "inner: commits or edits",
+        ),
+        (
+            "git init -q build/x; git -C build/x commit -q --allow-empty -m x",
+            "build/x: commits or edits",
+        ),
+        ("git init -q src; git -C src commit -q --allow-empty -m x", "src: commits or edits"),
+        (
+            "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),sub; mkdir sub; git commit -qm sub; echo x > sub/f",
+            "sub: files in a submodule",
+        ),
+        (
+            "git submodule -q add ~/project sub; git -C sub commit -q --allow-empty -m x; git commit -qam sub; git submodule -q deinit -f sub",
+            "sub: commits or edits",
         ),
         (
             "git update-index --assume-unchanged README.md; echo hidden > README.md",
@@ -54,12 +67,14 @@ fn what_would_be_lost_for_good_needs_force() {
 }
 
 #[test]
-fn leaves_a_directory_that_is_no_longer_its_own() {
-    let (world, worktree) = idle();
-    world.crash();
-    world.sh(&worktree, "rm .git; git init -q; echo mine > mine");
-    world.fleet("rm a").ok();
-    assert!(worktree.join("mine").exists());
+fn leaves_a_directory_that_is_not_its_own_or_is_the_only_copy() {
+    for script in ["rm .git; git init -q", "find . -mindepth 1 -delete", "rm -rf ~/project"] {
+        let (world, worktree) = idle();
+        world.crash();
+        world.sh(&worktree, &format!("{script}; echo mine > mine"));
+        world.fleet("rm a --force").says(0, &["is still there"]);
+        assert!(worktree.join("mine").exists());
+    }
 }
 
 #[test]

@@ -138,9 +138,22 @@ fn doctor_offers_the_same_repairs() {
 #[test]
 fn a_deleted_worktree_whose_branch_moved_on_keeps_both_kinds_of_work() {
     let (world, worktree) = working();
+    world.sh(&worktree, "echo older > README.md; fleet checkpoint");
     world.crash();
     world.sh(&worktree, "echo newer > README.md; git commit -qam newer; rm -r \"$PWD\"");
-    revive(&world, "");
+    assert!(revive(&world, "")["repairs"].to_string().contains("its edits to README.md"));
     assert_eq!(world.sh(&worktree, "git status --short; cat README.md"), "?? work.txt\nnewer");
     assert!(text(&world.launches()[1]["prompt"]).contains("has moved"));
+}
+
+#[test]
+fn a_deleted_worktree_that_the_agent_wrote_into_again_gets_the_rest_back() {
+    let (world, worktree) = working();
+    world.crash();
+    world.sh(&worktree, "find . -mindepth 1 -delete; echo newer > README.md");
+    revive(&world, "");
+    assert_eq!(
+        world.sh(&worktree, "git status --short; cat README.md"),
+        " M README.md\n?? work.txt\nnewer"
+    );
 }

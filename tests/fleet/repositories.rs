@@ -187,7 +187,7 @@ fn submodules() {
     world.sh(&worktree, "git submodule -q update --init; echo edit > lib/README.md");
     assert_eq!(save(&world)["skipped"][0]["path"], "lib");
     world.sh(&worktree, "git -C lib commit -qam inside; git commit -qm pointer lib");
-    world.fleet("rm a").says(1, &["lib: commits that only"]);
+    world.fleet("rm a").says(1, &["lib: commits or edits"]);
 }
 
 #[test]

@@ -64,3 +64,11 @@ fn refuses_while_the_agent_is_working() {
     eventually("it begins", || worktree.join("began").exists());
     world.fleet("rewind a 0s").says(1, &["is working", "fleet stop a"]);
 }
+
+#[test]
+fn refuses_to_overwrite_an_edit_that_git_does_not_see() {
+    let (world, worktree) = idle();
+    world.sh(&worktree, "fleet checkpoint -m old; echo 2 > README.md; git commit -qam 2; git update-index --assume-unchanged README.md; echo hidden > README.md");
+    world.fleet("rewind a old").says(1, &["README.md has edits", "--no-assume-unchanged"]);
+    assert_eq!(world.sh(&worktree, "cat README.md"), "hidden");
+}

@@ -1,6 +1,6 @@
 //! Repairs to working files: those that a power cut tore, or all of them when the worktree is gone.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 
 use bstr::ByteSlice;
@@ -12,8 +12,8 @@ use crate::checkpoint::{PrivateStore, Saver, Scope, WRITEBACK};
 use crate::error::Result;
 use crate::fault;
 use crate::git::status::{Change, IgnoredFiles};
-use crate::git::tree::{self, EXECUTABLE, Entry, FILE};
-use crate::git::{self, Database, Head, RepoPath};
+use crate::git::tree::{self, Difference, EXECUTABLE, Entry, FILE};
+use crate::git::{Database, Head, ObjectId, RepoPath, Worktree};
 use crate::host::files;
 use crate::session::environment::MARKER_VARIABLE;
 use crate::session::{Checkpoint, Event, Phase, Trigger};
@@ -35,42 +35,81 @@ fn is_torn(bytes: &[u8], saved: &[u8], checkout_was_flushed: bool) -> bool {
         || !checkout_was_flushed && bytes.len() < saved.len() && saved.starts_with(bytes)
 }
 
+/// The tracked files that are missing, and not because a sparse checkout leaves them out.
+fn deleted_files(worktree: &Worktree) -> Result<HashSet<RepoPath>> {
+    let mut deleted = HashSet::new();
+    worktree.status(&[], IgnoredFiles::Hide, |change| {
+        if let Change::Tracked(tracked) = change
+            && tracked.mode.is_none()
+            && tracked.in_index.is_some()
+        {
+            deleted.insert(tracked.path);
+        }
+    })?;
+    Ok(deleted)
+}
+
+fn list<'a>(mut paths: impl Iterator<Item = &'a RepoPath>) -> String {
+    let first = paths.by_ref().take(10).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    match paths.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+/// The checkpoint's uncommitted changes: those that still apply at `commit`, and those to files
+/// that the branch has changed since, where its commits are the newer work.
+fn split_changes(
+    database: &Database,
+    restorer: &Restorer,
+    commit: ObjectId,
+) -> Result<(Vec<Difference>, Vec<Difference>)> {
+    let committed = tree::compare(
+        database,
+        Some(database.tree_of(restorer.checkpoint.head)?),
+        database.tree_of(commit)?,
+    )?;
+    let committed: HashMap<RepoPath, Option<Entry>> =
+        committed.into_iter().map(|difference| (difference.path, difference.new)).collect();
+    let open = restorer
+        .uncommitted()?
+        .into_iter()
+        .filter(|change| committed.get(&change.path) != Some(&change.new));
+    Ok(open.partition(|change| !committed.contains_key(&change.path)))
+}
+
 impl Mender<'_> {
     /// Reads the bytes, because a torn file can have the size and time that the index expects.
-    pub(super) fn restore_torn_files(
+    pub(super) fn restore_lost_files(
         &mut self,
         database: &Database,
         source: &Checkpoint,
+        was_deleted: bool,
     ) -> Result<()> {
         let worktree = self.worktree.clone();
         let restorer = Restorer::new(self.session, &worktree, database, source)?;
-        let flushed = self.manifest.checkout_flushed;
-        let safe_before =
-            flushed.map_or(Timestamp::MIN, |flushed| flushed.max(source.time - WRITEBACK));
+        let is_flushed = self.manifest.checkout_flushed.is_some();
+        let safe_before = self
+            .manifest
+            .checkout_flushed
+            .map_or(Timestamp::MIN, |flushed| flushed.max(source.time - WRITEBACK));
         let limit = self.fleet.config.for_repository(&worktree.repository)?.max_file_bytes();
-        let read = |path: &RepoPath| {
+        let read_if_at_risk = |path: &RepoPath| {
             let is_at_risk = |file: &fs::Metadata| {
                 file.is_file()
                     && file.len() <= limit
                     && (file.len() == 0 || files::changed_at(file) >= safe_before)
             };
-            worktree
-                .file(path)
-                .symlink_metadata()
-                .ok()
-                .filter(is_at_risk)
-                .and_then(|_| fs::read(worktree.file(path)).ok())
+            let file = Some(worktree.file(path)).filter(|_| self.manifest.may_be_torn())?;
+            file.symlink_metadata().ok().filter(is_at_risk).and_then(|_| fs::read(file).ok())
         };
-        let mut missing = HashSet::new();
-        if flushed.is_none() {
-            worktree.status(&[], IgnoredFiles::Hide, |change| {
-                if let Change::Tracked(tracked) = change
-                    && tracked.mode.is_none()
-                    && tracked.in_index.is_some()
-                {
-                    missing.insert(tracked.path);
-                }
-            })?;
+        let mut missing = if was_deleted || !is_flushed && self.manifest.may_be_torn() {
+            deleted_files(&worktree)?
+        } else {
+            HashSet::new()
+        };
+        if was_deleted {
+            missing.extend(restorer.uncommitted()?.into_iter().map(|change| change.path));
         }
         let unsaved: HashSet<&RepoPath> = restorer
             .extras
@@ -78,75 +117,58 @@ impl Mender<'_> {
             .iter()
             .chain(restorer.extras.private.iter().map(|file| &file.path))
             .collect();
-        let mut torn: Vec<(RepoPath, Entry)> = Vec::new();
+        let mut lost: Vec<(RepoPath, Entry)> = Vec::new();
         for file in tree::compare(database, None, source.tree)? {
             let Some(entry) = file.new.filter(|_| !unsaved.contains(&file.path)) else { continue };
-            let is_vacant = || {
-                !files::is_present(&worktree.file(&file.path))
-                    && git::parents(&file.path).all(|parent| {
-                        worktree
-                            .file(parent)
-                            .symlink_metadata()
-                            .map_or(true, |found| found.is_dir())
-                    })
-            };
-            let may_be_short = |bytes: &[u8]| {
-                flushed.is_none() && database.size(entry.id) != Some(bytes.len() as u64)
-            };
-            let suspect = read(&file.path).filter(|bytes| {
+            let may_be_short =
+                |bytes: &[u8]| !is_flushed && database.size(entry.id) != Some(bytes.len() as u64);
+            let is_suspect = |bytes: &Vec<u8>| {
                 matches!(entry.mode, FILE | EXECUTABLE)
                     && (marks_of_tearing(bytes).contains(&true) || may_be_short(bytes))
-            });
-            let is_damaged = match suspect {
+            };
+            let is_lost = match read_if_at_risk(&file.path).filter(is_suspect) {
                 // The blob of a filtered file is not what the file should hold.
                 Some(bytes) => {
-                    is_torn(&bytes, &database.blob(entry.id)?, flushed.is_some())
+                    is_torn(&bytes, &database.blob(entry.id)?, is_flushed)
                         && is_torn(
                             &bytes,
                             &worktree.checked_out_bytes(&file.path, entry.id)?,
-                            flushed.is_some(),
+                            is_flushed,
                         )
                 }
-                None => missing.contains(&file.path) && is_vacant(),
+                None => missing.contains(&file.path) && worktree.is_vacant(&file.path),
             };
-            torn.extend(is_damaged.then_some((file.path, entry)));
+            lost.extend(is_lost.then_some((file.path, entry)));
         }
-        let is_torn_privately = |file: &&_| {
-            restorer.private_bytes(file).is_ok_and(|saved| {
-                read(&file.path).is_some_and(|bytes| is_torn(&bytes, &saved, true))
-            })
-        };
-        let torn_private: Vec<_> =
-            restorer.extras.private.iter().filter(is_torn_privately).collect();
-        let names: Vec<String> = torn
-            .iter()
-            .map(|(path, _)| path)
-            .chain(torn_private.iter().map(|file| &file.path))
-            .map(ToString::to_string)
-            .collect();
-        if names.is_empty() {
+        let mut lost_private = restorer.extras.private.clone();
+        lost_private.retain(|file| match read_if_at_risk(&file.path) {
+            Some(bytes) => {
+                restorer.private_bytes(file).is_ok_and(|saved| is_torn(&bytes, &saved, true))
+            }
+            None => was_deleted && worktree.is_vacant(&file.path),
+        });
+        if lost.is_empty() && lost_private.is_empty() {
             return Ok(());
         }
         self.fix("save the present state as a salvage checkpoint", |it| {
+            it.session.record(Event::Pinned { commit: source.commit, message: None })?;
             Saver::new(&it.fleet.config, it.session)?
                 .save(&Scope::Everything, Trigger::Salvage, None)
                 .map(drop)
         })?;
-        let more = if names.len() > 10 {
-            format!(" and {} more", names.len() - 10)
-        } else {
-            String::new()
-        };
+        let names = list(
+            lost.iter().map(|(path, _)| path).chain(lost_private.iter().map(|file| &file.path)),
+        );
+        let kind = if was_deleted { "deleted" } else { "torn" };
         self.fix_files(
             format_args!(
-                "restore torn files from the checkpoint {}: {}{more}",
-                source.commit.short(),
-                names[..names.len().min(10)].join(", ")
+                "restore {kind} files from the checkpoint {}: {names}",
+                source.commit.short()
             ),
             |_| {
                 restorer
-                    .write(&torn.iter().map(|(path, entry)| (path, *entry)).collect::<Vec<_>>())?;
-                torn_private.iter().try_for_each(|file| restorer.write_private(file))
+                    .write(&lost.iter().map(|(path, entry)| (path, *entry)).collect::<Vec<_>>())?;
+                lost_private.iter().try_for_each(|file| restorer.write_private(file))
             },
         )
     }
@@ -169,6 +191,27 @@ impl Mender<'_> {
             it.fill(database, source, &head)?;
             it.session.record(Event::Entered { phase: Phase::Ready })?;
             database.delete_own_ref(&it.session.branch_ref_name())
+        })?;
+        let tip = source.and_then(|source| database.branch_tip(source.branch.as_ref()?));
+        let Some((source, tip)) = source.zip(tip).filter(|(source, tip)| source.head != *tip)
+        else {
+            return Ok(());
+        };
+        let (_, overtaken) = split_changes(
+            database,
+            &Restorer::new(self.session, &self.worktree, database, source)?,
+            tip,
+        )?;
+        let edits = if overtaken.is_empty() {
+            String::new()
+        } else {
+            format!(" and its edits to {}", list(overtaken.iter().map(|change| &change.path)))
+        };
+        let description = format!(
+            "pin that checkpoint, since the branch has moved on: only it has its staged state{edits}"
+        );
+        self.fix_files(description, |it| {
+            it.session.record(Event::Pinned { commit: source.commit, message: None }).map(drop)
         })
     }
 
@@ -224,16 +267,7 @@ impl Mender<'_> {
         // As with git itself, a failing hook leaves a whole worktree.
         let _ = self.worktree.run_checkout_hook(&self.manifest.spec.hooks_dir, commit, marker);
         let Some(restorer) = restorer else { return Ok(()) };
-        // Where the branch has moved on since the checkpoint, its commits are the newer work.
-        let committed = tree::compare(
-            database,
-            Some(database.tree_of(restorer.checkpoint.head)?),
-            database.tree_of(commit)?,
-        )?;
-        let committed: HashSet<RepoPath> =
-            committed.into_iter().map(|difference| difference.path).collect();
-        let mut changes = restorer.uncommitted()?;
-        changes.retain(|change| !committed.contains(&change.path));
+        let (changes, _) = split_changes(database, &restorer, commit)?;
         changes
             .iter()
             .filter(|change| change.new.is_none())

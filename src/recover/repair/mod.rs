@@ -17,7 +17,7 @@ use crate::error::{Result, error};
 use crate::git::{Checkout, Head, Link, ObjectId, Repository, Worktree, loose};
 use crate::host::process::Table;
 use crate::launch::leftovers;
-use crate::session::{Claim, Event, Exit, Fleet, Manifest, Phase, Session, Verdict};
+use crate::session::{Claim, Event, Exit, Fleet, Manifest, Session, Verdict};
 use crate::{fault, host};
 
 /// How far repairs go.
@@ -148,31 +148,6 @@ pub fn locate_repository(session: &Session, manifest: &Manifest) -> Result<Repos
     })
 }
 
-/// What is at the worktree's path. Without its `.git`, a directory is known by the files in it.
-pub fn link_of(session: &Session, manifest: &Manifest) -> Link {
-    let worktree = session.worktree(&manifest.spec);
-    let has_known_file = || {
-        let tree = manifest.checkpoint.as_ref()?.tree;
-        let known =
-            crate::git::tree::compare(&worktree.repository.open().ok()?, None, tree).ok()?;
-        Some(
-            known.is_empty()
-                || known.iter().any(|file| host::files::is_present(&worktree.file(&file.path))),
-        )
-    };
-    match worktree.link() {
-        Link::Broken | Link::Sound if manifest.phase == Phase::Rebuilding => Link::Gone,
-        Link::Broken if manifest.is_removed() => Link::Foreign,
-        Link::Broken
-            if !host::files::is_present(&worktree.path.join(".git"))
-                && has_known_file() == Some(false) =>
-        {
-            Link::Foreign
-        }
-        link => link,
-    }
-}
-
 impl<'a> Mender<'a> {
     fn new(
         fleet: &'a Fleet,
@@ -225,7 +200,7 @@ impl<'a> Mender<'a> {
             self.end_leftovers()?;
         }
         self.follow_moved_repository()?;
-        let link = link_of(self.session, &self.manifest);
+        let link = self.session.link(&self.manifest);
         let is_in_place = extent > Extent::Repository && matches!(link, Link::Sound | Link::Broken);
         let sharing = self
             .makes_changes
@@ -235,6 +210,8 @@ impl<'a> Mender<'a> {
         self.remove_stale_locks(extent)?;
         self.restore_config_and_refs()?;
         let database = self.worktree.repository.open()?;
+        // The agent may have written a file or two into a worktree that was being deleted.
+        let was_deleted = link == Link::Broken && !self.worktree.has_git_file();
         if is_in_place && link == Link::Broken {
             self.fix("link the worktree to its repository again", |it| {
                 it.worktree.register(&it.last_head())
@@ -252,10 +229,10 @@ impl<'a> Mender<'a> {
             let source = || source.as_ref().map(Option::as_ref).map_err(Clone::clone);
             let head = self.mend_head(&database, &source)?;
             self.mend_index(&database, &head, &source)?;
-            if self.manifest.may_be_torn()
+            if (was_deleted || self.manifest.may_be_torn())
                 && let Some(source) = source()?
             {
-                self.restore_torn_files(&database, source)?;
+                self.restore_lost_files(&database, source, was_deleted)?;
             }
         } else if extent == Extent::Everything && link == Link::Gone {
             let source = source()?;

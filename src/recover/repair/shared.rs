@@ -73,7 +73,7 @@ impl Mender<'_> {
             directory.starts_with(&self.worktree.path)
                 || directory.starts_with(&self.worktree.git_dir)
         };
-        !table.0.iter().any(|process| {
+        !table.others.iter().any(|process| {
             process.directory.as_deref().is_some_and(is_there)
                 && !leaving.contains(&process.identity)
         })

@@ -69,6 +69,8 @@ impl Tree {
         }
         let config = "nerdfont: false\nauto_update_check: false\nagent: standin --hook 'workmux set-window-status done'\npanes:\n  - command: <agent>\n";
         world.write(world.home.join(".config/workmux/config.yaml"), config);
+        // workmux starts its agent from a login shell, which resets PATH.
+        world.write(world.home.join(".profile"), format!("PATH={}/bin\n", world.root.display()));
         world.configure("spare = false");
         super::start_tmux(&world);
         world

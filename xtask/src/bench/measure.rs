@@ -28,7 +28,7 @@ pub fn time_until(command: &mut Command, is_done: impl Fn() -> bool) -> Sample {
         (status, usage)
     };
     while status == 0 && !is_done() {
-        assert!(start.elapsed() < Duration::from_secs(300), "{command:?} never had its effect");
+        assert!(start.elapsed() < Duration::from_secs(90), "{command:?} never had its effect");
         std::thread::sleep(start.elapsed() / 100);
     }
     let milliseconds = start.elapsed().as_secs_f64() * 1000.0;

@@ -29,6 +29,8 @@ pub struct Item {
     pub stages: Option<Box<[Option<Entry>; 3]>>,
     pub is_intent_to_add: bool,
     pub content: Content,
+    /// Only if they say more than git's two modes can.
+    pub permissions: Option<u32>,
     /// The file as it was read, if no later write can leave the same stamp.
     stamp: Option<Stamp>,
 }
@@ -155,6 +157,8 @@ impl Capture<'_> {
             (_, Ok(None)) => Content::Missing,
             (_, Ok(Some(file))) if file.is_dir() => Content::Missing,
             (working, Ok(Some(file))) => {
+                item.permissions = Some(file.mode() & 0o777)
+                    .filter(|bits| file.is_file() && ![0o644, 0o664, 0o755, 0o775].contains(bits));
                 // Converted line endings change the size, and then the raw bytes are wanted.
                 let is_staged = |staged: &Entry| {
                     working == Working::SameAsIndex

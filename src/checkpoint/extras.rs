@@ -26,6 +26,8 @@ pub struct Extras {
     pub intent_to_add: Vec<RepoPath>,
     /// Paths whose blob went through a filter. All other changed files are stored byte for byte.
     pub filtered: Vec<RepoPath>,
+    /// Of changed files, where they are not the usual ones.
+    pub permissions: Vec<(RepoPath, u32)>,
     /// Files and directories that are saved nowhere.
     pub left_out: Vec<RepoPath>,
 }

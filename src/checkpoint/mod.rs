@@ -139,6 +139,12 @@ fn check_worktree(session: &Session, manifest: &Manifest, worktree: &Worktree) -
         (Phase::Rebuilding, _) => "is half rebuilt",
         _ => "is no longer linked to its repository",
     };
-    Err(error!("the worktree of {} {problem}", session.name())
-        .hint(format_args!("Run `fleet recover {}`", session.name())))
+    let name = session.name();
+    let first = if session.runner_lives()? {
+        format!("`fleet stop {name}`, and then ")
+    } else {
+        String::new()
+    };
+    Err(error!("the worktree of {name} {problem}")
+        .hint(format_args!("Run {first}`fleet recover {name}`")))
 }

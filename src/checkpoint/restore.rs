@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use super::extras::{Extras, PrivateFile, PrivateStore};
@@ -59,6 +59,7 @@ impl<'a> Restorer<'a> {
         let changed: HashSet<RepoPath> =
             self.uncommitted()?.into_iter().map(|difference| difference.path).collect();
         let filtered: HashSet<&RepoPath> = self.extras.filtered.iter().collect();
+        let written: HashSet<&RepoPath> = entries.iter().map(|(path, _)| *path).collect();
         // Changed files were stored byte for byte, so git must not convert them.
         let (raw, checked_out): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|(path, entry)| {
@@ -74,7 +75,13 @@ impl<'a> Restorer<'a> {
         raw.into_iter().try_for_each(|(path, entry)| {
             let permissions = if entry.mode == EXECUTABLE { 0o777 } else { 0o666 };
             write_file(&self.worktree.file(path), &self.database.blob(entry.id)?, permissions)
-        })
+        })?;
+        for (path, bits) in
+            self.extras.permissions.iter().filter(|(path, _)| written.contains(path))
+        {
+            fs::set_permissions(self.worktree.file(path), PermissionsExt::from_mode(*bits))?;
+        }
+        Ok(())
     }
 
     pub fn private_bytes(&self, file: &PrivateFile) -> Result<Vec<u8>> {

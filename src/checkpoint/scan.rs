@@ -228,6 +228,7 @@ impl Scan {
                 Content::LeftOut(_) => extras.left_out.push(path.clone()),
                 Content::Missing | Content::Blob(_) => {}
             }
+            extras.permissions.extend(item.permissions.map(|bits| (path.clone(), bits)));
             extras.staged_private.extend(item.staged_private.clone());
             extras.intent_to_add.extend(item.is_intent_to_add.then(|| path.clone()));
             let stages = (1..).zip(item.stages.iter().flat_map(|stages| **stages));

@@ -40,7 +40,6 @@ pub fn run(ui: &mut Ui, fleet: &Fleet, args: &Args) -> Result<()> {
     show(ui, &session)
 }
 
-/// On success, this process has become a tmux client.
 pub fn show(ui: &Ui, session: &Session) -> Result<()> {
     let name = session.name();
     let pane = session
@@ -58,5 +57,16 @@ pub fn show(ui: &Ui, session: &Session) -> Result<()> {
     if pane.would_nest() {
         ui.note(format_args!("{name} is on another tmux server, so it shows inside this one. To leave, press the prefix key twice and then d."));
     }
-    Err(pane.show())
+    pane.show()?;
+    // tmux says the same whether the agent was closed or crashed.
+    match session.manifest() {
+        Ok(manifest) if manifest.exit().is_some() && !manifest.is_stopped() => Err(error!(
+            "{name} crashed: {}",
+            manifest.cause_of_end()
+        )
+        .hint(format_args!(
+            "`fleet status {name}` shows its last output, and `fleet recover {name}` brings it back"
+        ))),
+        _ => Ok(()),
+    }
 }

@@ -20,7 +20,7 @@ pub struct Args {
 
 pub fn run(ui: &mut Ui, fleet: &Fleet, args: &Args) -> Result<()> {
     let holdings = match &args.purge {
-        Some(name) => vec![gc::to_purge(fleet, fleet.find(name)?)?],
+        Some(name) => vec![gc::to_purge(fleet, name)?],
         None => gc::survey(fleet)?,
     };
     let actions =

@@ -60,6 +60,14 @@ pub fn run(ui: &mut Ui, fleet: &Fleet, mut args: Args) -> Result<()> {
             target.head.short()
         ));
     }
+    let is_detached = || {
+        session.manifest().is_ok_and(|now| now.checkpoint.is_some_and(|last| last.branch.is_none()))
+    };
+    if let Some(branch) = target.branch.as_ref().filter(|_| paths.is_empty() && is_detached()) {
+        ui.warn(format_args!(
+            "HEAD is detached, since {branch} has moved on or is checked out elsewhere"
+        ));
+    }
     ui.result(format_args!("To undo it: fleet rewind {name} {}", rewound.before.commit.short()));
     left_alone.iter().for_each(|path| {
         ui.warn(format_args!("{path} was left alone, since no checkpoint holds what is there"))

@@ -24,6 +24,7 @@ pub struct Ui {
     /// What `--json` prints at the end, whatever happens before.
     object: Value,
     errors: Vec<Error>,
+    output_error: std::cell::OnceCell<Error>,
     has_failed: bool,
 }
 
@@ -48,6 +49,7 @@ impl Ui {
             assumes_yes,
             object: json!({list: []}),
             errors: Vec::new(),
+            output_error: Default::default(),
             has_failed: false,
         }
     }
@@ -61,10 +63,21 @@ impl Ui {
         self.styled_result(&(harmless(text) + "\n"));
     }
 
-    /// For text whose parts have been made harmless. A closed pipe is no error.
+    /// For text whose parts have been made harmless.
     pub fn styled_result(&self, text: &str) {
         if !self.wants_json {
-            let _ = anstream::stdout().write_all(text.as_bytes());
+            self.print(anstream::stdout(), text);
+        }
+    }
+
+    /// A closed pipe is no error, but a full disk is.
+    fn print(&self, mut output: impl Write, text: &str) {
+        if let Some(error) = output
+            .write_all(text.as_bytes())
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+        {
+            self.output_error.get_or_init(|| error!("cannot write the output: {error}"));
         }
     }
 
@@ -143,7 +156,10 @@ impl Ui {
             if !self.errors.is_empty() {
                 self.object["errors"] = json!(self.errors);
             }
-            let _ = io::stdout().write_all(format!("{:#}\n", self.object).as_bytes());
+            self.print(io::stdout(), &format!("{:#}\n", self.object));
+        }
+        if let Some(error) = self.output_error.take() {
+            self.fail(error);
         }
         ExitCode::from(if is_usage { 2 } else { u8::from(self.has_failed) })
     }

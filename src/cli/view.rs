@@ -69,8 +69,15 @@ pub fn problems(status: &Status) -> Vec<String> {
         0 => format!("{} is in no checkpoint: {}", first.path, first.reason),
         more => format!("{} and {more} more are in no checkpoint", first.path),
     });
+    let gone = status
+        .manifest
+        .as_ref()
+        .ok()
+        .map(|manifest| &manifest.spec.repository)
+        .filter(|repository| !repository.exists());
     let all = [
         status.manifest.as_ref().err().map(ToString::to_string),
+        gone.map(|repository| format!("its repository is no longer at {}", repository.root().display())),
         pulse.checkpoint_error.as_ref().map(|error| format!("checkpoints fail: {error}")),
         pulse.conversation_error.clone(),
         pulse.window_seconds.map(|seconds| format!("its files cannot be watched, so they are scanned on a timer and up to {seconds} s can be lost")),

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use crate::error::{Result, error};
 use crate::git::Repository;
 
-const SECRET_FILES: [&str; 17] = [
+const SECRET_FILES: [&str; 19] = [
     ".env",
     ".env.*",
     "*.env",
@@ -28,6 +28,8 @@ const SECRET_FILES: [&str; 17] = [
     "id_ecdsa",
     "id_ed25519",
     ".netrc",
+    ".git-credentials",
+    ".pgpass",
     ".npmrc",
     ".pypirc",
     "credentials.json",
@@ -174,7 +176,7 @@ impl Config {
     pub fn secret_files(&self) -> SecretFiles {
         fn compile<'a>(globs: impl Iterator<Item = &'a str>) -> GlobSet {
             let mut set = GlobSetBuilder::new();
-            for glob in globs.flat_map(Glob::new) {
+            for glob in globs.flat_map(|glob| Glob::new(&glob.to_lowercase())) {
                 set.add(glob);
             }
             set.build().unwrap_or_default()
@@ -223,10 +225,11 @@ pub struct SecretFiles {
 
 impl SecretFiles {
     pub fn matches(&self, path: &Path) -> bool {
+        let path = PathBuf::from(path.to_string_lossy().to_lowercase());
         let name = path.file_name().unwrap_or_default();
         self.usual.is_match(name) && !self.samples.is_match(name)
             || self.configured.is_match(name)
-            || self.configured.is_match(path)
+            || self.configured.is_match(&path)
     }
 }
 
@@ -275,7 +278,7 @@ mod tests {
     #[test]
     fn sample_files_are_not_secrets() {
         let secrets = Config::defaults().secret_files();
-        let found = ["api/.env", ".env.local", "tls/a.pem", ".env.example", "src/env.rs"]
+        let found = ["api/.ENV", ".env.local", "tls/a.pem", ".env.example", "src/env.rs"]
             .map(|path| secrets.matches(Path::new(path)));
         assert_eq!(found, [true, true, true, false, false]);
     }

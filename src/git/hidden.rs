@@ -63,11 +63,7 @@ impl Worktree {
     ) -> Result<Vec<(RepoPath, &'static str)>> {
         let (submodules, marked): (Vec<_>, Vec<_>) =
             self.unwatched()?.into_iter().partition(|(_, entry)| entry.mode == SUBMODULE);
-        let start = database.tree_of(start)?;
-        let given: Vec<String> = submodules
-            .iter()
-            .filter_map(|(path, _)| Some(tree::find_file(database, start, path)?.id.to_string()))
-            .collect();
+        let given = given_commits(database, start, submodules.iter().map(|(path, _)| path))?;
         let mut found: Vec<_> = self
             .edited_among(&marked)?
             .into_iter()
@@ -106,14 +102,41 @@ impl Worktree {
                 }
             }
         }
-        // A submodule's repository stays here after `git submodule deinit`.
-        let modules = self.git_dir.join("modules");
+        found.extend(self.own_commits_of_submodules(database, start)?);
+        Ok(found)
+    }
+
+    /// A submodule's repository outlives `git submodule deinit`, and the worktree's directory too.
+    pub fn own_commits_of_submodules(
+        &self,
+        database: &Database,
+        start: ObjectId,
+    ) -> Result<Vec<(RepoPath, &'static str)>> {
+        let (modules, mut found) = (self.git_dir.join("modules"), Vec::new());
         for head in files::walk(&modules).filter(|file| file.file_name() == "HEAD") {
             let module = head.path().parent().unwrap_or(&modules);
-            if module.join("objects").is_dir() && has_own_commits(Git::at(module, module), &given) {
-                found.push((repo_path(module.strip_prefix(&modules).unwrap_or(module)), OWN_WORK));
+            let name = repo_path(module.strip_prefix(&modules).unwrap_or(module));
+            if module.join("objects").is_dir()
+                && has_own_commits(
+                    Git::at(module, module),
+                    &given_commits(database, start, [&name].into_iter())?,
+                )
+            {
+                found.push((name, OWN_WORK));
             }
         }
         Ok(found)
     }
+}
+
+/// The commits that these submodules were at in `start`. Their remotes may have no branch on them.
+fn given_commits<'a>(
+    database: &Database,
+    start: ObjectId,
+    paths: impl Iterator<Item = &'a RepoPath>,
+) -> Result<Vec<String>> {
+    let root = database.tree_of(start)?;
+    Ok(paths
+        .filter_map(|path| Some(tree::find_file(database, root, path)?.id.to_string()))
+        .collect())
 }

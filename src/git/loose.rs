@@ -31,6 +31,7 @@ pub struct Batch<'a> {
     directory_mode: u32,
     written: Mutex<HashMap<ObjectId, TempPath>>,
     reused: Mutex<Vec<PathBuf>>,
+    compressors: Mutex<Vec<ZlibEncoder<Vec<u8>>>>,
 }
 
 impl<'a> Batch<'a> {
@@ -43,6 +44,7 @@ impl<'a> Batch<'a> {
                 & 0o7777,
             written: Mutex::default(),
             reused: Mutex::default(),
+            compressors: Mutex::default(),
         })
     }
 
@@ -99,12 +101,16 @@ impl<'a> Batch<'a> {
             let _ = fs::set_permissions(directory, Permissions::from_mode(self.directory_mode));
             create()
         })?;
-        let (file, temporary) = file.into_parts();
+        let (mut file, temporary) = file.into_parts();
         file.set_permissions(Permissions::from_mode(self.directory_mode & 0o444))?;
-        let mut encoder = ZlibEncoder::new(io::BufWriter::new(file), Compression::fast());
+        // Setting a compressor up costs more than compressing a small object.
+        let spare = self.compressors.lock().expect("no panic under the lock").pop();
+        let mut encoder =
+            spare.unwrap_or_else(|| ZlibEncoder::new(Vec::new(), Compression::fast()));
         encoder.write_all(header.as_bytes())?;
         encoder.write_all(bytes)?;
-        encoder.finish()?.flush()?;
+        file.write_all(&encoder.reset(Vec::new())?)?;
+        self.compressors.lock().expect("no panic under the lock").push(encoder);
         Ok(temporary)
     }
 

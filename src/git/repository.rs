@@ -195,6 +195,6 @@ impl Repository {
             return Ok(());
         }
         Err(error!("git diff failed with {status}")
-            .hint("Run `fleet doctor` to check the repository"))
+            .hint("git's own message is above. If it is about objects, run `fleet doctor`"))
     }
 }

@@ -91,7 +91,14 @@ impl Worktree {
         }
     }
 
-    pub fn is_registered(&self) -> bool {
+    /// Where `git worktree move` has taken it.
+    pub fn moved_to(&self) -> Option<PathBuf> {
+        let link =
+            self.git_dir.join(fs::read_to_string(self.git_dir.join("gitdir")).ok()?.trim_end());
+        link.parent()?.canonicalize().ok().filter(|place| link.is_file() && *place != self.path)
+    }
+
+    fn is_registered(&self) -> bool {
         let names = |file: &str, wanted: &Path| {
             fs::read_to_string(self.git_dir.join(file)).is_ok_and(|text| {
                 let path = self.git_dir.join(text.trim_end());

@@ -130,7 +130,7 @@ fn register(session: &Claim, spec: &Spec, checkout: &Checkout) -> Result<()> {
     if spec.fleet_made_branch {
         let created = spec.repository.create_branch(&spec.branch, spec.start);
         created.map_err(|error| {
-            error.hint("Choose another name, or set `branch_prefix` in the config")
+            error.hint("If another branch is in the way, rename that, or set `branch_prefix` in the config")
         })?;
     }
     fault::step();

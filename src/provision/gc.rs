@@ -90,6 +90,7 @@ fn holding(fleet: &Fleet, session: Session) -> Holding {
     if let Phase::Removed { at, .. } = manifest.phase {
         holding.description =
             format!("removed on {}", at.to_zoned_datetime(jiff::tz::TimeZone::system()).date());
+        holding.name = session.id.to_string();
         if has_expired(at) {
             return Holding { chores: vec![Chore::Purge(session)], ..holding };
         }
@@ -112,7 +113,28 @@ fn holding(fleet: &Fleet, session: Session) -> Holding {
     holding
 }
 
-pub fn to_purge(fleet: &Fleet, session: Session) -> Result<Holding> {
+/// Where a name has been used again, it means the removed session.
+pub fn to_purge(fleet: &Fleet, name: &str) -> Result<Holding> {
+    let found = fleet.find(name)?;
+    let namesakes = found
+        .manifest()
+        .and_then(|manifest| fleet.namesakes(&manifest.spec.repository, found.name()))
+        .unwrap_or_default();
+    let removed: Vec<Session> = namesakes
+        .into_iter()
+        .filter(|(_, manifest)| manifest.is_removed())
+        .map(|(session, _)| session)
+        .collect();
+    let session = match &removed[..] {
+        _ if name == found.id.to_string() => found,
+        [] => found,
+        [only] => only.clone(),
+        several => {
+            let ids: Vec<String> = several.iter().map(|session| session.id.to_string()).collect();
+            return Err(error!("{} removed sessions are called {name}", ids.len())
+                .hint(format_args!("Name one of {}", ids.join(", "))));
+        }
+    };
     check_purgeable(&session)?;
     Ok(Holding { chores: vec![Chore::Purge(session.clone())], ..holding(fleet, session) })
 }

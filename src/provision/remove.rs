@@ -9,6 +9,7 @@ use crate::checkpoint::{Saver, Scope, history};
 use crate::error::{Context, Result, error};
 use crate::git::{Link, ObjectId};
 use crate::host::files;
+use crate::session::environment::MARKER_VARIABLE;
 use crate::session::{Checkpoint, Claim, Event, Fleet, Manifest, Phase, Skipped, Trigger};
 use crate::{fault, launch};
 
@@ -36,6 +37,16 @@ pub fn remove(
     on_loss: OnLoss,
     repair: impl FnOnce() -> Result<()>,
 ) -> Result<Inventory> {
+    let (name, worktree) = (session.name(), session.worktree(&session.manifest()?.spec));
+    if std::env::var(MARKER_VARIABLE).is_ok_and(|id| id == session.id.to_string()) {
+        return Err(error!("this command runs inside {name}, and would be ended with it")
+            .hint(format_args!("Run `fleet rm {name}` from another terminal")));
+    }
+    if let Some(place) = worktree.moved_to() {
+        return Err(error!("the worktree of {name} was moved to {}", place.display()).hint(
+            format_args!("Move it back to {} with `git worktree move`", worktree.path.display()),
+        ));
+    }
     // A removal that is going to be refused must not stop the agent.
     if session.runner_lives()?
         && on_loss == OnLoss::Refuse
@@ -54,7 +65,6 @@ pub fn remove(
             ..Inventory::default()
         },
         Err(error) => {
-            let name = session.name();
             return Err(error!("{name} cannot be saved, so it was not removed: {error}").hint(
                 format_args!(
                     "Run `fleet doctor`, or `fleet rm --force {name}` to remove it unsaved"
@@ -106,7 +116,11 @@ fn take_inventory(fleet: &Fleet, session: &Claim, trigger: Trigger) -> Result<In
     }
     let worktree = session.worktree(&manifest.spec);
     if matches!(session.link(&manifest), Link::Gone | Link::Foreign) {
-        return Ok(Inventory { checkpoint: manifest.checkpoint, ..Inventory::default() });
+        let hidden = worktree
+            .own_commits_of_submodules(&worktree.repository.open()?, manifest.spec.start)?;
+        let lost =
+            hidden.into_iter().map(|(path, reason)| lost(path.to_string(), reason)).collect();
+        return Ok(Inventory { checkpoint: manifest.checkpoint, lost, ..Inventory::default() });
     }
     let mut saver = Saver::new(&fleet.config, session)?;
     let checkpoint = saver.save(&Scope::BeforeRemoval, trigger, None)?.checkpoint;

@@ -164,6 +164,9 @@ impl Worker {
             self.full_scan_due = Instant::now()
                 + (took * 1000).clamp(Duration::from_secs(60), Duration::from_secs(600));
         }
+        if matches!(scope, Scope::Everything) || took > Duration::from_millis(100) {
+            host::release_memory();
+        }
         let period = self.watcher.is_none().then(|| (took * 20).max(LONGEST_WAIT));
         let is_provisional = saved
             .as_ref()
@@ -260,6 +263,5 @@ impl Worker {
         {
             let _ = history::thin(session);
         }
-        host::release_memory();
     }
 }

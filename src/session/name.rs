@@ -57,7 +57,7 @@ impl FromStr for Name {
             return Ok(Self(name.to_owned()));
         }
         let shown: String = name.chars().take(2 * LONGEST).collect();
-        Err(error!("{shown:?} cannot be a session name: it takes up to {LONGEST} ASCII letters and digits, with `-`, `_` or `.` between")
+        Err(error!("{shown:?} cannot be a session name: it takes up to {LONGEST} ASCII letters and digits, with `-`, `_` or `.` between, and cannot end in `.lock`")
             .hint("Try a name like `fleet new fix-login`, and give the task with `--prompt`")
             .usage())
     }

@@ -55,9 +55,12 @@ fn is_secret_name(name: &str) -> bool {
         && !words.last().is_some_and(|last| points_elsewhere.contains(&last.as_str()))
 }
 
-/// By its name, or by a value that is a URL with a password or has the form of a token.
+/// By its name, or by a value that holds a password, as a URL or connection string can, or looks like a token.
 pub fn is_secret_variable(name: &str, value: &str) -> bool {
+    let has_secret_setting =
+        || NAMED_VALUE.captures_iter(value).any(|found| is_secret_setting(&found[1], &found[2]));
     is_secret_name(name)
+        || value.len() < 1024 && value.contains('=') && has_secret_setting()
         || value.contains('@') && PASSWORD_IN_URL.is_match(value)
         || value.len() > 16 && is_token(value)
 }
@@ -235,6 +238,13 @@ mod tests {
     fn a_script_keeps_only_the_names_of_its_secrets() {
         let script = Secrets::default().redact_script("API_KEYS=abcd1234  make test --token abcd");
         assert_eq!(script, "API_KEYS=$API_KEYS  make test --token $FLEET_SECRET_TOKEN");
+    }
+
+    #[test]
+    fn a_password_inside_a_value_makes_the_variable_secret() {
+        let found = ["Server=x;Password=abcd1234", "postgres://me:pw@db", "Server=x;User=me"]
+            .map(|value| is_secret_variable("DB", value));
+        assert_eq!(found, [true, true, false]);
     }
 
     #[test]

@@ -2,14 +2,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error, Result, error};
+use crate::error::{Context, Result, error};
 use crate::host::process::{Identity, Signal};
 use crate::host::{self, files};
 
@@ -197,12 +196,9 @@ impl Pane {
         enclosing_socket().is_some() && !self.would_nest()
     }
 
-    /// Replaces this process with a client that shows the pane, or switches the enclosing client.
-    pub fn show(&self) -> Error {
-        let mut command = match self.server().command() {
-            Ok(command) => command,
-            Err(error) => return error,
-        };
+    /// Shows the pane until the user leaves it, or switches the enclosing client to it.
+    pub fn show(&self) -> Result<()> {
+        let mut command = self.server().command()?;
         command.args([
             "select-window",
             "-t",
@@ -218,6 +214,12 @@ impl Pane {
         } else {
             command.env_remove("TMUX").arg("attach-session");
         }
-        error!("cannot run tmux: {}", command.args(["-t", &self.pane]).exec())
+        let status = command.args(["-t", &self.pane]).status().context(|| "cannot run tmux")?;
+        if status.success() {
+            Ok(())
+        } else {
+            Err(error!("tmux ended with {status}")
+                .hint("Run `fleet status` to see whether the session lives"))
+        }
     }
 }

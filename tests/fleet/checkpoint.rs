@@ -95,6 +95,8 @@ fn what_is_past_a_limit_is_listed_and_the_rest_is_saved() {
         world.fleet("stop a").ok();
     }
     world.fleet("status").says(0, &["out/many and 2 more are in no checkpoint"]);
+    std::fs::remove_dir_all(&worktree).unwrap();
+    world.fleet("recover a").says(0, &["without what it could not hold: out/many, huge, nested"]);
 }
 
 #[test]

@@ -87,7 +87,7 @@ fn the_name_is_free_again_and_the_old_session_can_be_purged() {
     world.fleet("rm a").ok();
     assert_ne!(world.start(&format!("a {IDLE}")), first);
     world.fleet(&format!("recover {old}")).says(1, &["a newer session has its name"]);
-    world.fleet(&format!("gc --purge {old} --yes")).ok();
+    world.fleet("gc --purge a --yes").says(0, &[&old]);
     world.fleet("rm a").ok();
     world.fleet("gc --yes").says(0, &["Nothing has expired"]);
     world.sh(&world.home, r#"cd .local/state/fleet/sessions/a.*; sed 's/^at = "2.../at = "2001/' manifest.toml > old; mv old manifest.toml"#);
@@ -96,4 +96,16 @@ fn the_name_is_free_again_and_the_old_session_can_be_purged() {
     assert_no_trace(&world);
     world.sh(&world.repo, "git gc -q --prune=now");
     assert!(!is_in_any_object(&world, "purge-me"));
+}
+
+#[test]
+fn refuses_from_inside_the_session_and_when_the_worktree_was_moved() {
+    let (world, worktree) = working();
+    world.tell("a", "RUN:fleet rm");
+    assert!(world.screen("a").contains("from another terminal"));
+    world.sh(
+        &world.repo,
+        &format!("fleet stop a; git worktree move -ff {} ~/moved", worktree.display()),
+    );
+    world.fleet("rm a").says(1, &["was moved to"]);
 }

@@ -144,7 +144,9 @@ fn symlinks_modes_and_odd_names() {
     let edits = format!(
         "ln -s nowhere link; rm README.md; ln -s src README.md; chmod +x src/lib.rs; echo x > \"$(printf 'a{name}\\nb')\"; echo x > ./-rf; git add link"
     );
-    exercise("", "true", &edits);
+    let (world, worktree) =
+        exercise("", "true", &format!("{edits}; echo x > mine; chmod 600 mine"));
+    assert!(world.sh(&worktree, "ls -l mine").starts_with("-rw-------"));
 }
 
 #[test]
@@ -187,6 +189,8 @@ fn submodules() {
     world.sh(&worktree, "git submodule -q update --init; echo edit > lib/README.md");
     assert_eq!(save(&world)["skipped"][0]["path"], "lib");
     world.sh(&worktree, "git -C lib commit -qam inside; git commit -qm pointer lib");
+    world.fleet("rm a").says(1, &["lib: commits or edits"]);
+    std::fs::remove_dir_all(&worktree).unwrap();
     world.fleet("rm a").says(1, &["lib: commits or edits"]);
 }
 

@@ -181,7 +181,18 @@ impl Mender<'_> {
         let origin = source.map_or("its branch".to_owned(), |source| {
             format!("the checkpoint {}", source.commit.short())
         });
-        self.fix_files(format_args!("rebuild the worktree from {origin}"), |it| {
+        let unsaved: Vec<RepoPath> = source
+            .iter()
+            .flat_map(|source| &source.skipped)
+            .filter(|it| !it.is_saved)
+            .map(|it| it.path.as_str().into())
+            .collect();
+        let without = if unsaved.is_empty() {
+            String::new()
+        } else {
+            format!(", without what it could not hold: {}", list(unsaved.iter()))
+        };
+        self.fix_files(format_args!("rebuild the worktree from {origin}{without}"), |it| {
             let head = it.restore_branches(database, source)?;
             it.session.record(Event::Entered { phase: Phase::Rebuilding })?;
             it.clear_half_built()?;

@@ -137,17 +137,12 @@ pub fn write_keeper(
     )
 }
 
-/// Points the session's ref at `keeper`, and flushes it along with `also`.
-pub fn set_ref(
-    session: &Session,
-    database: &Database,
-    keeper: ObjectId,
-    also: Vec<PathBuf>,
-) -> Result<()> {
+/// Points the session's ref at `keeper`. Returns what must then be flushed.
+pub fn set_ref(session: &Session, database: &Database, keeper: ObjectId) -> Result<Vec<PathBuf>> {
     let name = session.ref_name();
     database.set_own_ref(&name, keeper)?;
     fault::step();
-    files::flush(database.ref_files(&name).into_iter().chain(also))
+    Ok(database.ref_files(&name))
 }
 
 pub fn record(session: &Session, checkpoint: &Checkpoint, keeper: ObjectId) -> Result<Manifest> {

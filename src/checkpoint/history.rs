@@ -9,6 +9,7 @@ use super::extras::PrivateStore;
 use crate::error::{Result, error};
 use crate::git::loose::{self, Batch};
 use crate::git::{Database, ObjectId};
+use crate::host::files;
 use crate::session::{Checkpoint, Manifest, Session, Trigger};
 
 /// Up to each age in seconds, the newest automatic checkpoint of every so many seconds stays.
@@ -65,7 +66,7 @@ pub fn readable(
 }
 
 pub fn rewrite_ref(session: &Session, database: &Database, keeper: ObjectId) -> Result<()> {
-    commit::set_ref(session, database, keeper, Vec::new())
+    files::flush(commit::set_ref(session, database, keeper)?)
 }
 
 /// The newest checkpoint that recovery may restore files from.
@@ -129,7 +130,7 @@ pub fn keep_only(session: &Session, database: &Database, kept: &[Checkpoint]) ->
     let batch = Batch::new(database)?;
     let commits: Vec<ObjectId> = kept.iter().rev().map(|checkpoint| checkpoint.commit).collect();
     let keeper = commit::write_keeper(session, &batch, newest, &commits)?;
-    crate::host::files::flush(batch.publish(Vec::new())?)?;
+    files::flush(batch.publish(Vec::new())?)?;
     // The journal first: until the ref moves, it holds more than the journal names, never less.
     session.keep_only(kept, Some(keeper))?;
     rewrite_ref(session, database, keeper)?;

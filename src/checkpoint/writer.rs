@@ -173,15 +173,20 @@ impl Writer<'_> {
             );
         }
         later.paths.retain(|path| !flushed.contains(path));
-        commit::set_ref(session, database, keeper, [later.paths, directories].concat())?;
-
-        checkpoint.step = size::of(database, &step);
-        let is_first_change = database.tree_of(checkpoint.merge_base)? == before;
-        checkpoint.total = if is_first_change {
-            checkpoint.step
-        } else {
-            size::total(database, last, checkpoint.merge_base, checkpoint.tree, &step)?
-        };
+        let unflushed =
+            [later.paths, directories, commit::set_ref(session, database, keeper)?].concat();
+        // Lines are counted while the disk works.
+        std::thread::scope(|threads| {
+            let flushing = threads.spawn(|| files::flush(unflushed));
+            checkpoint.step = size::of(database, &step);
+            let is_first_change = database.tree_of(checkpoint.merge_base)? == before;
+            checkpoint.total = if is_first_change {
+                checkpoint.step
+            } else {
+                size::total(database, last, checkpoint.merge_base, checkpoint.tree, &step)?
+            };
+            flushing.join().expect("flushing does not panic")
+        })?;
         let is_changing = matches!(scope, Scope::Paths { is_settled: false, .. });
         if is_changing
             && step.len() >= MASS_DELETION
@@ -240,6 +245,6 @@ pub fn save_start(session: &Session, manifest: &Manifest) -> Result<()> {
     flushes.add_git_state(&database, &session.worktree(spec), Some(&spec.branch));
     flushes.add_objects(session, &spec.repository);
     let directories = flushes.publish(session, &database, batch)?;
-    commit::set_ref(session, &database, checkpoint.commit, directories)?;
+    files::flush([directories, commit::set_ref(session, &database, checkpoint.commit)?].concat())?;
     commit::record(session, &checkpoint, checkpoint.commit).map(drop)
 }

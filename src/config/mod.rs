@@ -5,6 +5,7 @@ pub mod text;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use globset::{Glob, GlobSet, GlobSetBuilder};
 pub use paths::Paths;
@@ -174,17 +175,9 @@ impl Config {
     }
 
     pub fn secret_files(&self) -> SecretFiles {
-        fn compile<'a>(globs: impl Iterator<Item = &'a str>) -> GlobSet {
-            let mut set = GlobSetBuilder::new();
-            for glob in globs.flat_map(|glob| Glob::new(&glob.to_lowercase())) {
-                set.add(glob);
-            }
-            set.build().unwrap_or_default()
-        }
         SecretFiles {
-            usual: compile(SECRET_FILES.into_iter()),
-            samples: compile(SAMPLE_FILES.into_iter()),
-            configured: compile(self.all(|layer| &layer.secret_files)),
+            configured: self.all(|layer| &layer.secret_files).map(str::to_owned).collect(),
+            compiled: OnceLock::new(),
         }
     }
 
@@ -218,18 +211,29 @@ impl Config {
 
 /// The file names that are kept out of git.
 pub struct SecretFiles {
-    usual: GlobSet,
-    samples: GlobSet,
-    configured: GlobSet,
+    configured: Vec<String>,
+    /// Compiled at the first new file, since most checkpoints have none.
+    compiled: OnceLock<[GlobSet; 3]>,
+}
+
+fn compile(globs: &[impl AsRef<str>]) -> GlobSet {
+    let mut set = GlobSetBuilder::new();
+    for glob in globs.iter().flat_map(|glob| Glob::new(&glob.as_ref().to_lowercase())) {
+        set.add(glob);
+    }
+    set.build().unwrap_or_default()
 }
 
 impl SecretFiles {
     pub fn matches(&self, path: &Path) -> bool {
+        let [usual, samples, configured] = self.compiled.get_or_init(|| {
+            [compile(&SECRET_FILES), compile(&SAMPLE_FILES), compile(&self.configured)]
+        });
         let path = PathBuf::from(path.to_string_lossy().to_lowercase());
         let name = path.file_name().unwrap_or_default();
-        self.usual.is_match(name) && !self.samples.is_match(name)
-            || self.configured.is_match(name)
-            || self.configured.is_match(&path)
+        usual.is_match(name) && !samples.is_match(name)
+            || configured.is_match(name)
+            || configured.is_match(&path)
     }
 }
 

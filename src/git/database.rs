@@ -107,6 +107,29 @@ impl Database {
             .collect())
     }
 
+    /// The branch that the main checkout is on, as a full ref name.
+    pub fn main_head(&self) -> Option<String> {
+        Some(self.raw.find_reference("HEAD").ok()?.symbolic_target().ok()??.to_owned())
+    }
+
+    /// Sets refs in one step, and puts the main checkout on `head` if it has lost its HEAD.
+    pub fn restore_refs(&self, refs: &[(String, ObjectId)], head: Option<&str>) -> Result<()> {
+        let git = || {
+            self.repository.git().args([
+                "-c",
+                "core.fsync=reference",
+                "-c",
+                "core.hooksPath=/dev/null",
+            ])
+        };
+        let updates = refs.iter().map(|(name, id)| format!("update {name}\0{id}\0"));
+        git().args(["update-ref", "-z", "--stdin"]).input(updates).run()?;
+        match head.filter(|_| self.raw.find_reference("HEAD").is_err()) {
+            Some(head) => git().args(["symbolic-ref", "HEAD", head]).run(),
+            None => Ok(()),
+        }
+    }
+
     /// Sets a ref that only the caller writes, whatever state a crash left it in.
     pub fn set_own_ref(&self, name: &str, commit: ObjectId) -> Result<()> {
         if self.repository.uses_reftable() {

@@ -42,6 +42,26 @@ pub fn is_torn(path: &Path) -> bool {
     fs::read(path).is_ok_and(|bytes| bytes.is_empty() || bytes.contains(&0))
 }
 
+/// The tables of a reftable stack that can still be read; `None` if that is all of them.
+pub fn whole_tables(stack: &Path) -> Option<String> {
+    let list = fs::read_to_string(stack.join("tables.list")).ok()?;
+    // A table ends in a footer that repeats its header, and whose length depends on the hash.
+    let is_whole = |name: &&str| {
+        fs::read(stack.join(name)).is_ok_and(|table| {
+            table.starts_with(b"REFT")
+                && [68, 72].iter().any(|footer| {
+                    table.len() > *footer && table[table.len() - footer..].starts_with(b"REFT")
+                })
+        })
+    };
+    let whole: String = list.lines().take_while(is_whole).map(|name| format!("{name}\n")).collect();
+    let has_tables = || {
+        files::entries(stack)
+            .any(|file| file.path().extension().is_some_and(|extension| extension == "ref"))
+    };
+    (whole != list || list.is_empty() && has_tables()).then_some(whole)
+}
+
 impl Worktree {
     /// The files in the git directory, besides HEAD and the index, that a session's state lives in.
     pub fn state_files(&self) -> Vec<PathBuf> {

@@ -253,6 +253,19 @@ impl Worktree {
         }
     }
 
+    /// For logs that are not text files: drops the entries whose commits are lost, and no others.
+    pub fn drop_stale_log_entries(&self, branch: &str) -> Result<()> {
+        let expire = [
+            "reflog",
+            "expire",
+            "--stale-fix",
+            "--rewrite",
+            "--expire=never",
+            "--expire-unreachable=never",
+        ];
+        self.git_without_files().args(expire).args(["HEAD", &format!("refs/heads/{branch}")]).run()
+    }
+
     pub fn move_branch(&self, branch: &str, commit: ObjectId, reason: &str) -> Result<()> {
         self.git_without_files()
             .args([

@@ -38,9 +38,8 @@ pub fn rewind(
         return Err(error!("the checkpoint {} is damaged", target.commit.short())
             .hint("Run `fleet doctor`, then choose another"));
     }
-    let before = Saver::new(&fleet.config, session)?
-        .save(&Scope::Everything, Trigger::Rewind, None)?
-        .checkpoint;
+    let mut saver = Saver::new(&fleet.config, session)?;
+    let before = saver.save(&Scope::Everything, Trigger::Rewind, None)?.checkpoint;
     if !history::is_readable(session, &database, &manifest, &before) {
         return Err(error!("the present state could not be saved, so nothing was rewound")
             .hint("Run `fleet doctor`"));
@@ -89,7 +88,7 @@ pub fn rewind(
     session.record(Event::Entered {
         phase: Phase::Rewinding { to: target.commit, paths: paths.to_vec() },
     })?;
-    carry_out(fleet, session, before, target, paths)
+    carry_out(saver, session, before, target, paths)
 }
 
 /// Whatever a killed rewind left, or anyone has changed since, is saved before it is overwritten.
@@ -99,23 +98,19 @@ pub(super) fn finish(
     target: ObjectId,
     paths: &[RepoPath],
 ) -> Result<()> {
+    let mut saver = Saver::new(&fleet.config, session)?;
     let saved = history::find(session, &target.to_string()).and_then(|target| {
-        Ok((
-            Saver::new(&fleet.config, session)?
-                .save(&Scope::Everything, Trigger::Rewind, None)?
-                .checkpoint,
-            target,
-        ))
+        Ok((saver.save(&Scope::Everything, Trigger::Rewind, None)?.checkpoint, target))
     });
     match saved {
-        Ok((before, target)) => carry_out(fleet, session, before, &target, paths).map(drop),
+        Ok((before, target)) => carry_out(saver, session, before, &target, paths).map(drop),
         // The worktree needs repairs first, and they restore from the checkpoint before the rewind.
         Err(_) => session.record(Event::Entered { phase: Phase::Ready }).map(drop),
     }
 }
 
 fn carry_out(
-    fleet: &Fleet,
+    mut saver: Saver,
     session: &Claim,
     before: Checkpoint,
     target: &Checkpoint,
@@ -124,7 +119,7 @@ fn carry_out(
     let spec = session.manifest()?.spec;
     let worktree = session.worktree(&spec);
     let database = worktree.repository.open()?;
-    let apply = || -> Result<(usize, Vec<RepoPath>)> {
+    let apply = || -> Result<(Vec<RepoPath>, Vec<RepoPath>)> {
         let _no_checkpoint_of_half = session.lock_checkpoints()?;
         let (from, to) = (
             Restorer::new(session, &worktree, &database, &before)?,
@@ -148,18 +143,24 @@ fn carry_out(
         session.name(),
         before.commit.short()
     );
-    let (files_changed, left_alone) = outcome.map_err(|error| error.hint(undo))?;
-    Saver::new(&fleet.config, session)?.save(&Scope::Everything, Trigger::Auto, None)?;
+    let (changed, left_alone) = outcome.map_err(|error| error.hint(undo))?;
+    let files_changed = changed.len();
+    saver.save(
+        &Scope::Paths { touched: changed.into_iter().collect(), is_settled: true },
+        Trigger::Auto,
+        None,
+    )?;
     Ok(Rewound { before, files_changed, left_alone })
 }
 
+/// Returns the paths that it changed, and those that it left alone.
 fn rewind_files(
     worktree: &Worktree,
     database: &Database,
     from: &Restorer,
     to: &Restorer,
     paths: &[RepoPath],
-) -> Result<(usize, Vec<RepoPath>)> {
+) -> Result<(Vec<RepoPath>, Vec<RepoPath>)> {
     let private = |it: &Restorer| {
         it.extras
             .private
@@ -221,7 +222,7 @@ fn rewind_files(
         .iter()
         .filter_map(|path| new_private.get(path))
         .try_for_each(|file| to.write_private(file))?;
-    Ok((to_delete.len() + to_write.len(), left_alone))
+    Ok(([to_delete, to_write].concat(), left_alone))
 }
 
 /// Only two branches ever move, since a checkpoint holds only their tips: HEAD's, and the session's own.

@@ -126,10 +126,11 @@ impl Worker {
                     );
                     self.tidy();
                 }
-                Some(Message::Changed) => self.context.update_pulse(|pulse| {
+                // A checkpoint that was asked for meanwhile may have taken the change.
+                Some(Message::Changed) if self.is_behind() => self.context.update_pulse(|pulse| {
                     _ = pulse.unsaved_since.get_or_insert_with(Timestamp::now)
                 }),
-                Some(Message::Begin) | None => {}
+                Some(Message::Begin | Message::Changed) | None => {}
             }
             if self.due().is_some_and(|due| due <= Instant::now()) {
                 let _ = self.save(Trigger::Auto, None);
@@ -143,6 +144,10 @@ impl Worker {
                 received => received.ok(),
             };
         }
+    }
+
+    fn is_behind(&self) -> bool {
+        self.watcher.as_ref().is_some_and(|watcher| watcher.span().is_some())
     }
 
     /// When the next automatic checkpoint starts. For an idle worktree, never.
@@ -175,7 +180,7 @@ impl Worker {
             .or((saved.is_err() || is_provisional).then_some(LONGEST_WAIT))
             .map(|pause| Instant::now() + pause);
         self.must_rewatch |= saved.is_err();
-        let is_behind = self.watcher.as_ref().is_some_and(|watcher| watcher.span().is_some());
+        let is_behind = self.is_behind();
         self.context.update_pulse(|pulse| {
             pulse.checkpoint_error = saved.as_ref().err().map(ToString::to_string);
             pulse.window_seconds =

@@ -83,7 +83,9 @@ pub fn supervise(
         let mut healthy_at = Some(it.started + PROBATION).filter(|_| context.manifest.failed_launches > 0);
         loop {
             let linger_until = it.ended.map(|(_, at)| at + SHUTDOWN_LAG);
-            let look_at = (!is_ready).then(|| Instant::now() + LOOK_EVERY);
+            // Looking at a busy agent more often would only slow its start.
+            let pause = if quiet_looks > 0 { LOOK_EVERY } else { (it.started.elapsed() / 16).max(LOOK_EVERY) };
+            let look_at = (!is_ready).then(|| Instant::now() + pause);
             tokio::select! {
                 _ = children.recv() => {}
                 _ = hangups.recv() => it.forward(Signal::HUP, &mut kill_at),

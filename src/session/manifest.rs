@@ -147,6 +147,13 @@ impl Manifest {
         self.launch.as_ref()?.exit.as_ref()
     }
 
+    /// Whether a launch was begun, or is still to come, and no runner has answered.
+    pub fn is_starting(&self) -> bool {
+        self.launch
+            .as_ref()
+            .is_none_or(|launch| launch.processes.is_none() && launch.exit.is_none())
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.is_removed()
             || self.stop_was_asked
@@ -175,7 +182,7 @@ impl Manifest {
                 "the machine restarted".to_owned()
             }
             (Some(Launch { processes: Some(_), .. }), _) => "its runner was killed".to_owned(),
-            _ => "its launch was interrupted".to_owned(),
+            _ => "its launch has not finished".to_owned(),
         }
     }
 

@@ -74,6 +74,10 @@ impl Session {
             .map(|lock| Claim { _operation: lock, session: self.clone() }))
     }
 
+    fn is_claimed(&self) -> bool {
+        lock::is_held(&self.directory.join("op.lock")).unwrap_or(false)
+    }
+
     /// The runner holds this for life.
     pub fn live_lock(&self) -> PathBuf {
         self.directory.join("live.lock")

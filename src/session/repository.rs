@@ -67,16 +67,21 @@ impl RepositoryRecords {
     pub fn back_up(&self, database: &Database) -> Result<()> {
         let _copying = Lock::wait(&self.file("backup.lock")?)?;
         let common = &database.repository.common_dir;
-        if metadata::is_torn(&common.join("config"))
-            || metadata::is_torn(&common.join("packed-refs"))
+        let is_torn = |name| metadata::is_torn(&common.join(name));
+        if is_torn("config")
+            || is_torn("packed-refs")
+            || metadata::whole_tables(&common.join("reftable")).is_some()
         {
             return Ok(());
         }
         let refs: String =
             database.refs("refs/*")?.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
-        for (name, bytes) in
-            [("config", fs::read(common.join("config"))?), ("refs", refs.into_bytes())]
-        {
+        let head = database.main_head().unwrap_or_default();
+        for (name, bytes) in [
+            ("config", fs::read(common.join("config"))?),
+            ("refs", refs.into_bytes()),
+            ("head", head.into_bytes()),
+        ] {
             if fs::read(self.directory.join(name)).ok().as_ref() != Some(&bytes) {
                 files::replace_durably(&self.file(name)?, &bytes)?;
                 files::flush(self.directory.ancestors().skip(1).take(2).map(Path::to_owned))?;
@@ -87,6 +92,10 @@ impl RepositoryRecords {
 
     pub fn saved_config(&self) -> Option<Vec<u8>> {
         fs::read(self.directory.join("config")).ok()
+    }
+
+    pub fn saved_head(&self) -> Option<String> {
+        self.read("head")
     }
 
     pub fn saved_refs(&self) -> Option<Vec<(String, ObjectId)>> {

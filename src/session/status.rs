@@ -61,6 +61,7 @@ impl Session {
         let state = match (&manifest, lives) {
             (Ok(manifest), Ok(true)) if manifest.exit().is_none() => State::Running,
             (Ok(manifest), _) if manifest.is_stopped() => State::Stopped,
+            (Ok(manifest), _) if manifest.is_starting() && self.is_claimed() => State::Unknown,
             (Ok(_), _) => State::Crashed,
             (Err(_), _) => State::Unknown,
         };

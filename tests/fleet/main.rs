@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod interrupted;
+mod layers;
 mod new;
 mod property;
 mod recover;

@@ -37,16 +37,6 @@ fn exercise(options: &str, shape: &str, edits: &str) -> (World, PathBuf) {
     (world, worktree)
 }
 
-pub fn has_reftable(world: &World) -> bool {
-    world
-        .command(&world.root, "git")
-        .args(["init", "-q", "--ref-format=reftable", "probe"])
-        .output()
-        .unwrap()
-        .status
-        .success()
-}
-
 #[test]
 fn bare_with_worktrees() {
     exercise(
@@ -103,7 +93,7 @@ fn split_index_and_many_files() {
 
 #[test]
 fn reftable() {
-    if has_reftable(&world()) {
+    if world().has_reftable() {
         exercise("--ref-format=reftable", "true", EDITS);
     }
 }

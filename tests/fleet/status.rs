@@ -96,3 +96,20 @@ fn change_sizes_stay_equal_to_gits() {
         world.session("a")["changes"]["removed"] == 2 && save(&world)["changes"]["files"] == 1
     });
 }
+
+#[test]
+fn a_session_that_is_still_being_made_is_not_called_crashed() {
+    let world = world();
+    world.write_script(
+        world.repo.join(".git/hooks/post-checkout"),
+        "touch ~/began; until test -e ~/go; do sleep 0.01; done",
+    );
+    std::thread::scope(|scope| {
+        scope.spawn(|| world.start(&format!("a {IDLE}")));
+        eventually("the hook runs", || world.home.join("began").exists());
+        let seen = (world.session("a")["state"].clone(), recover(&world, ""));
+        world.write(world.home.join("go"), "");
+        assert_eq!(seen, ("unknown".into(), Value::Null));
+    });
+    assert_eq!(world.session("a")["state"], "running");
+}

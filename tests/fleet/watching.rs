@@ -65,7 +65,7 @@ fn saves_staging_commits_and_a_branch_moved_from_outside() {
 fn an_agent_that_never_pauses_is_saved_and_never_meets_a_lock() {
     for options in ["", "--ref-format=reftable"] {
         let mut world = world();
-        if !options.is_empty() && !repositories::has_reftable(&world) {
+        if !options.is_empty() && !world.has_reftable() {
             continue;
         }
         world.repo = world.home.join("busy");

@@ -22,7 +22,7 @@ pub struct Args {
     /// How many cuts, half on ext4 and half on xfs
     #[arg(long, default_value_t = 200)]
     cuts: usize,
-    /// How many more with flushing taken out, which must lose something
+    /// How many more with flushing taken out, which must lose something, and as many with reftable
     #[arg(long, default_value_t = 20)]
     unflushed_cuts: usize,
     #[arg(long, default_value_t = 1)]
@@ -35,10 +35,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     if let [file_system, mode] = &args.lane[..] {
         let programs = tools::programs(Profile::Debug);
-        return if mode == "claude" {
-            claude(&programs, file_system)
-        } else {
-            lane(&programs, args, file_system, mode == "flushed")
+        return match mode.as_str() {
+            "claude" => claude(&programs, file_system),
+            "full" => full_disk(&programs, file_system),
+            _ => lane(&programs, args, file_system, mode),
         };
     }
     ensure!(xtask::machine::is_root(), "mounting a loop image needs root");
@@ -64,8 +64,15 @@ pub fn run(args: &Args) -> Result<()> {
         ("xfs", "flushed", quarter, 2),
         ("xfs", "flushed", quarter, 3),
     ];
-    let rest =
-        [("ext4", "unflushed", half, 4), ("xfs", "unflushed", half, 5), ("ext4", "claude", 1, 6)];
+    let mut rest = vec![
+        ("ext4", "unflushed", half, 4),
+        ("xfs", "unflushed", half, 5),
+        ("ext4", "claude", 1, 6),
+        ("ext4", "full", 1, 7),
+    ];
+    if World::empty(&tools::programs(Profile::Debug)).has_reftable() {
+        rest.extend([("ext4", "reftable", half, 8), ("xfs", "reftable", half, 9)]);
+    }
     let mut verdicts = Vec::new();
     for group in [&flushed[..], &rest[..]] {
         let lanes: Vec<_> = group
@@ -108,7 +115,8 @@ struct Tally {
     oldest_loss_micros: u64,
 }
 
-fn lane(programs: &Programs, args: &Args, file_system: &str, flushes: bool) -> Result<()> {
+fn lane(programs: &Programs, args: &Args, file_system: &str, mode: &str) -> Result<()> {
+    let flushes = mode != "unflushed";
     let (mut random, mut tally) = (fastrand::Rng::with_seed(args.seed), Tally::default());
     while tally.cuts < args.cuts {
         let rig = world_on_disk(programs, file_system)?;
@@ -119,6 +127,10 @@ fn lane(programs: &Programs, args: &Args, file_system: &str, flushes: bool) -> R
             worktree: PathBuf::new(),
             versions: [0; churn::FILES],
         };
+        if mode == "reftable" {
+            std::fs::remove_dir_all(&rig.world.repo)?;
+            rig.world.init_repository(&rig.world.repo, "--ref-format=reftable");
+        }
         sync(&rig.world)?;
         if !flushes {
             rig.world.set("FLEET_FAULT_NO_FLUSH", "1");
@@ -130,7 +142,10 @@ fn lane(programs: &Programs, args: &Args, file_system: &str, flushes: bool) -> R
             if let Err(fault) = rig.round(&mut random, &mut tally) {
                 tally.broken += 1;
                 if flushes {
-                    eprintln!("{file_system}, seed {}, cut {}: {fault:#}", args.seed, tally.cuts);
+                    eprintln!(
+                        "{file_system}, {mode}, seed {}, cut {}: {fault:#}",
+                        args.seed, tally.cuts
+                    );
                 }
                 break;
             }
@@ -141,7 +156,7 @@ fn lane(programs: &Programs, args: &Args, file_system: &str, flushes: bool) -> R
     if flushes {
         let oldest = oldest_loss_micros as f64 / 1e6;
         println!(
-            "{file_system}: {broken} of {cuts} cuts broke a promise; {checkpoints} checkpoints checked; {repaired} cuts needed repairs; oldest lost edit {oldest:.1} s"
+            "{file_system}, {mode}: {broken} of {cuts} cuts broke a promise; {checkpoints} checkpoints checked; {repaired} cuts needed repairs; oldest lost edit {oldest:.1} s"
         );
     } else {
         println!("{file_system} without flushing: {broken} of {cuts} cuts broke a promise");
@@ -243,7 +258,13 @@ impl Rig {
             .while_frozen(|| self.git(&["fsck", "--full", "--no-dangling", "--no-progress"]))?;
         ensure!(complaints.is_empty(), "git fsck: {complaints}");
         self.git(&["--no-optional-locks", "status"])?;
-        self.git(&["rev-parse", "--verify", "refs/heads/main"])?;
+        let branches = self.git(&["branch", "--format=%(refname:short) %(worktreepath)"])?;
+        let wanted = format!(
+            "fleet/agent {}\nmain {}\n",
+            self.worktree.display(),
+            self.world.repo.display()
+        );
+        ensure!(branches == wanted, "the branches are now {branches}");
         let (listed, reachable) = (
             self.world.fleet("log agent --json").stdout,
             self.git(&["rev-list", "--glob=refs/fleet/*"])?,
@@ -315,5 +336,33 @@ fn claude(programs: &Programs, file_system: &str) -> Result<()> {
     }
     world.power_off();
     println!("{file_system}: Claude Code resumed its conversation after both kinds of cut");
+    Ok(())
+}
+
+fn full_disk(programs: &Programs, file_system: &str) -> Result<()> {
+    let mut rig = world_on_disk(programs, file_system)?;
+    let world = &mut rig.1;
+    world.boot();
+    let worktree = world.start("agent --harness standin");
+    world.sh(&worktree, "echo one > f; fleet checkpoint");
+    let good = world.session("agent")["checkpoint"].clone();
+    // The edit fits in the block that the file already has.
+    world.sh(&worktree, "for size in 1M 1k; do dd if=/dev/zero of=$HOME/filler$size bs=$size conv=fsync 2>/dev/null || true; done; echo two >> f");
+    world.fleet("checkpoint agent").says(1, &["the disk is full", "Free some space"]);
+    world.fleet("new second --harness standin").says(1, &["the disk is full"]);
+    let session = world.session("agent");
+    ensure!(
+        session["checkpoint"] == good
+            && session["state"] == "running"
+            && world.sessions().len() == 1,
+        "{session}"
+    );
+    world.sh(&world.home, "rm filler*");
+    xtask::eventually("it saves again by itself", || {
+        world.session("agent")["changes"]["added"] == 2
+    });
+    world.while_frozen(|| world.sh(&worktree, "git fsck --full --no-dangling"));
+    world.power_off();
+    println!("{file_system}: a full disk gave a clear error and left the last checkpoint good");
     Ok(())
 }

@@ -158,6 +158,18 @@ impl World {
         self.sh(path, &format!("git init -q {options} && git add -A && git commit -qm start"));
     }
 
+    /// git has had the reftable format since 2.45.
+    pub fn has_reftable(&self) -> bool {
+        Ran::of(self.command(&self.root, "git").args([
+            "init",
+            "-q",
+            "--ref-format=reftable",
+            "probe",
+        ]))
+        .code
+            == Some(0)
+    }
+
     pub fn install(&self, name: &str, program: &Path) {
         symlink(program, self.root.join("bin").join(name)).expect("the name is free");
     }

@@ -7,7 +7,7 @@ mod refs;
 mod shared;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
 use jiff::Timestamp;
@@ -38,6 +38,7 @@ pub struct Survey {
     pub is_thorough: bool,
     processes: OnceLock<Table>,
     damaged: Mutex<HashMap<Repository, Vec<ObjectId>>>,
+    locks: Mutex<HashMap<Repository, Vec<PathBuf>>>,
 }
 
 impl Survey {
@@ -47,6 +48,11 @@ impl Survey {
 
     pub fn processes(&self) -> &Table {
         self.processes.get_or_init(leftovers::process_table)
+    }
+
+    fn shared_locks(&self, repository: &Repository) -> Vec<PathBuf> {
+        let mut known = self.locks.lock().expect("no panic under the lock");
+        known.entry(repository.clone()).or_insert_with(|| repository.shared_locks()).clone()
     }
 
     fn damaged_objects(&self, session: &Session, repository: &Repository) -> Vec<ObjectId> {
@@ -209,6 +215,7 @@ impl<'a> Mender<'a> {
         self.set_aside_damaged_objects()?;
         self.remove_stale_locks(extent)?;
         self.restore_config_and_refs()?;
+        self.restore_reftables()?;
         let database = self.worktree.repository.open()?;
         // The agent may have written a file or two into a worktree that was being deleted.
         let was_deleted = link == Link::Broken && !self.worktree.has_git_file();
@@ -229,6 +236,13 @@ impl<'a> Mender<'a> {
             let source = || source.as_ref().map(Option::as_ref).map_err(Clone::clone);
             let head = self.mend_head(&database, &source)?;
             self.mend_index(&database, &head, &source)?;
+            // git reads every worktree's index for this, and another session's may not be mended yet.
+            if self.makes_changes
+                && !self.done.all.is_empty()
+                && database.repository.uses_reftable()
+            {
+                let _ = self.worktree.drop_stale_log_entries(&self.manifest.spec.branch);
+            }
             if (was_deleted || self.manifest.may_be_torn())
                 && let Some(source) = source()?
             {

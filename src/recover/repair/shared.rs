@@ -47,7 +47,7 @@ impl Mender<'_> {
         };
         let is_deserted = !own.is_empty() && self.worktree_is_deserted();
         let shared = if has_rebooted || self.survey.is_thorough {
-            self.worktree.repository.shared_locks()
+            self.survey.shared_locks(&self.worktree.repository)
         } else {
             Vec::new()
         };
@@ -118,6 +118,50 @@ impl Mender<'_> {
                 };
                 let lines: String = saved.into_iter().filter_map(newest).collect();
                 it.overwrite(&packed, format!("# pack-refs with: \n{lines}").as_bytes())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// In the reftable format, one torn table makes every ref unreadable.
+    pub(super) fn restore_reftables(&mut self) -> Result<()> {
+        let repository = self.worktree.repository.clone();
+        let records = self.session.repository_records(&repository);
+        let keep_only = |it: &Self, stack: &Path, whole: &str| {
+            it.overwrite(&stack.join("tables.list"), whole.as_bytes())?;
+            let is_dropped = |path: &PathBuf| {
+                !path.ends_with("tables.list") && !whole.lines().any(|name| path.ends_with(name))
+            };
+            it.set_aside_all(
+                &files::entries(stack)
+                    .map(|file| file.path())
+                    .filter(is_dropped)
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let (shared, own) =
+            (repository.common_dir.join("reftable"), self.worktree.git_dir.join("reftable"));
+        if let Some(whole) = metadata::whole_tables(&shared) {
+            self.fix(
+                "restore the repository's refs from its whole tables and fleet's copy",
+                |it| {
+                    keep_only(it, &shared, &whole)?;
+                    let database = repository.open()?;
+                    let mut saved = records.saved_refs().unwrap_or_default();
+                    let is_newer = |name: &str, id| {
+                        database
+                            .tip(name)
+                            .is_none_or(|now| now != id && database.merge_base(now, id) != Some(id))
+                    };
+                    saved.retain(|(name, id)| database.is_sound(*id) && is_newer(name, *id));
+                    database.restore_refs(&saved, records.saved_head().as_deref())
+                },
+            )?;
+        }
+        if let Some(whole) = metadata::whole_tables(&own) {
+            self.fix("restore the worktree's HEAD from the last checkpoint", |it| {
+                keep_only(it, &own, &whole)?;
+                it.worktree.point_head(&it.last_head())
             })?;
         }
         Ok(())

@@ -44,6 +44,16 @@ pub fn run(programs: &Programs) {
     let (world, worktree) = with_session(Tree::Generated);
     table("a 500 MB transcript", 500, &mut |range| transcript(&world, &worktree, range.len()));
     drop(world);
+    let (world, worktree) = with_session(Tree::Generated);
+    table("a 10 GB file, skipped", 10_000, &mut |range| {
+        skipped(&world, &worktree, &format!("truncate -s {}M huge", range.end))
+    });
+    let flood = |range: std::ops::Range<usize>| {
+        format!("mkdir -p out; cd out; seq {} {} | xargs touch", range.start, range.end)
+    };
+    // A tenth is under the limit, and is saved.
+    table("500,000 new files", 500_000, &mut |range| skipped(&world, &worktree, &flood(range)));
+    drop(world);
     let (world, worktree) = with_session(Tree::Linux);
     let files = some_files(&world, &worktree, 50_000);
     table("50,000 changed files, Linux", 50_000, &mut |range| {
@@ -157,4 +167,10 @@ fn changed_files(world: &World, worktree: &Path, files: &[String]) -> Measured {
     world.fleet("recover a").ok();
     world.fleet("checkpoint a").ok();
     [vec![all], basics(world, worktree)].concat()
+}
+
+fn skipped(world: &World, worktree: &Path, script: &str) -> Measured {
+    world.fleet("stop a").ok();
+    world.sh(worktree, script);
+    vec![("`checkpoint`, no runner", median(world, "checkpoint a", || {}))]
 }

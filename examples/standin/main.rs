@@ -62,7 +62,7 @@ fn main() -> io::Result<ExitCode> {
         return Ok(ExitCode::from(7));
     }
     if option("--resume").is_some()
-        && fs::read(agent.transcript()).unwrap_or_default().first() != Some(&b'{')
+        && !File::open(agent.transcript()).is_ok_and(starts_with_a_record)
     {
         eprintln!("standin: no such conversation");
         return Ok(ExitCode::FAILURE);
@@ -81,6 +81,11 @@ fn main() -> io::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn starts_with_a_record(mut transcript: File) -> bool {
+    let mut first = [0];
+    io::Read::read_exact(&mut transcript, &mut first).is_ok() && first == *b"{"
 }
 
 fn new_id() -> String {

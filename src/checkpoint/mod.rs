@@ -15,6 +15,7 @@ mod size;
 mod writer;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 pub use commit::WRITEBACK;
 pub use extras::PrivateStore;
@@ -30,7 +31,7 @@ use crate::fault;
 use crate::git::loose::Batch;
 use crate::git::tree::Difference;
 use crate::git::{Link, RepoPath, Worktree};
-use crate::session::{Checkpoint, Manifest, Phase, Session, Trigger};
+use crate::session::{Checkpoint, LaunchKind, Manifest, Phase, Session, Trigger};
 
 /// What git is asked about.
 pub enum Scope {
@@ -114,12 +115,17 @@ impl Saver {
         let saved = Writer { session, manifest, database, worktree, last, scan: &scan, scope }
             .write(batch, time, trigger, message)?;
 
-        let rules_changed = earlier_rules.is_some_and(|rules| rules != scan.rules);
+        let rules_changed = earlier_rules.as_ref().is_some_and(|rules| *rules != scan.rules);
+        // When many sessions come back at once, each would otherwise list the refs of all.
+        let records = session.repository_records(&worktree.repository);
+        let is_new_session = earlier_rules.is_none()
+            && manifest.launch.as_ref().is_some_and(|launch| launch.kind == LaunchKind::First);
+        let is_due = || is_new_session || !records.was_backed_up_within(Duration::from_secs(30));
         if rules_changed
             || scan.head != last_head
-            || self.is_watching && matches!(scope, Scope::Everything)
+            || self.is_watching && matches!(scope, Scope::Everything) && is_due()
         {
-            session.repository_records(&worktree.repository).back_up(database)?;
+            records.back_up(database)?;
         }
         self.last_scan = Some(scan);
         Ok(Saved { rules_changed, ..saved })

@@ -19,7 +19,7 @@ pub fn read_limited(source: impl Read, limit: usize) -> Result<String> {
     }
     let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or_else(|| error!("it is not UTF-8 text").hint("Save the file as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn read_if_present(path: &Path) -> Result<Option<String>> {
@@ -38,4 +38,12 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &Path) -> Result<T> {
         Error::new(format_args!("{}, line {line}: {}", origin.display(), error.message()))
             .hint("Correct that line, then run the command again")
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn line_ends_and_the_byte_order_mark_do_not_matter() {
+        assert_eq!(super::read_limited("\u{feff}a\r\nb\rc\n".as_bytes(), 99).unwrap(), "a\nb\nc\n");
+    }
 }

@@ -54,14 +54,10 @@ impl Worktree {
 
     /// Makes the index and the tracked files match HEAD. `marker` is set on git and its filters.
     pub fn check_out(&self, marker: (&str, &str)) -> Result<()> {
-        let workers = format!("checkout.workers={}", parallel::cores());
+        // More than the cores, since workers also wait on the file system.
+        let workers = format!("checkout.workers={}", (2 * parallel::cores()).min(32));
         let git = self.git().env(marker.0, marker.1).args(["-c", &workers]);
         git.args(["read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"]).run()
-    }
-
-    /// Like [`Self::check_out`], for a worktree that is nearly there already.
-    pub fn catch_up(&self, marker: (&str, &str)) -> Result<()> {
-        self.check_out(marker)
     }
 
     /// The bytes that a checkout would write at `path`.

@@ -126,7 +126,8 @@ pub fn claim(
     let own_index = worktree.git_dir.join("index");
     fs::rename(&index, &own_index).or_else(|_| fs::copy(&index, &own_index).map(drop))?;
     spare.clear()?;
-    worktree.catch_up(marker).map(|()| true)
+    // git rewrites what differs from `commit`, or from how the builder left it.
+    worktree.check_out(marker).map(|()| true)
 }
 
 /// Starts the builder in the background, if there is anything for it to build or to clear away.
@@ -142,11 +143,7 @@ pub fn order_next(
         return;
     }
     let Ok(mut builder) = std::env::current_exe().map(Command::new) else { return };
-    builder
-        .arg(BUILD_COMMAND)
-        .current_dir("/")
-        .env_remove(MARKER_VARIABLE)
-        .env_remove("FLEET_FAULT_KILL_AT");
+    builder.arg(BUILD_COMMAND).current_dir("/").env_remove(MARKER_VARIABLE);
     if is_wanted {
         builder.args([&worktree.repository.common_dir, &worktree.path]).arg(commit.to_string());
     }

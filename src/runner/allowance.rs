@@ -7,9 +7,10 @@ use crate::host::lock::{self, Lock};
 use crate::host::{self, WatchAllowance, files};
 use crate::session::Session;
 
-/// One runner's share: a file that holds its size, and counts for as long as it is locked.
+/// One runner's share: a file named `SESSION=SIZE`, which counts for as long as it is locked.
 pub struct Share {
-    file: PathBuf,
+    ledger: PathBuf,
+    session: String,
     size: usize,
     held: Option<Lock>,
 }
@@ -17,7 +18,8 @@ pub struct Share {
 impl Share {
     pub fn none(session: &Session) -> Self {
         Self {
-            file: session.state_directory().join("watches").join(session.id.to_string()),
+            ledger: session.state_directory().join("watches"),
+            session: session.id.to_string(),
             size: 0,
             held: None,
         }
@@ -29,30 +31,38 @@ impl Share {
             return Ok(true);
         }
         let WatchAllowance { watchers, directories: allowed } = allowance();
-        let ledger = self.file.parent().expect("the file is in a directory");
-        files::create_private_directory(ledger)?;
-        let _counting = Lock::wait(&ledger.with_extension("lock"))?;
-        let mut others = Vec::new();
-        for file in
-            files::entries(ledger).map(|entry| entry.path()).filter(|file| *file != self.file)
-        {
-            if lock::is_held(&file)? {
-                others.push(std::fs::read_to_string(&file)?.parse::<usize>().unwrap_or(0));
-            } else {
-                files::remove(&file)?;
-            }
+        files::create_private_directory(&self.ledger)?;
+        let _counting = Lock::wait(&self.ledger.with_extension("lock"))?;
+        let room = |others: &[(PathBuf, usize)]| {
+            let free = (allowed / 2).saturating_sub(others.iter().map(|(_, size)| size).sum());
+            Some(free).filter(|free| others.len() < watchers / 2 && directories <= *free)
+        };
+        let mut others = self.others();
+        // Finding out which runners are dead takes a call for each, so it waits until it matters.
+        if room(&others).is_none() {
+            others.retain(|(file, _)| {
+                lock::is_held(file).unwrap_or(true) || files::remove(file).is_err()
+            });
         }
-        let free = (allowed / 2).saturating_sub(others.iter().sum());
-        if others.len() >= watchers / 2 || directories > free {
-            return Ok(false);
-        }
-        if self.held.is_none() {
-            self.held = Some(Lock::wait(&self.file)?);
-        }
+        let Some(free) = room(&others) else { return Ok(false) };
         // A little more than is needed, so that not every new directory comes back here.
         self.size = (directories + (allowed / 256).min(64)).min(free);
-        std::fs::write(&self.file, self.size.to_string())?;
+        self.held = Some(Lock::wait(&self.ledger.join(format!("{}={}", self.session, self.size)))?);
         Ok(true)
+    }
+
+    /// The other sessions' files and sizes. This session's own is deleted, to be made anew.
+    fn others(&self) -> Vec<(PathBuf, usize)> {
+        let read = |entry: std::fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let (session, size) = name.split_once('=')?;
+            if session == self.session {
+                let _ = files::remove(&entry.path());
+                return None;
+            }
+            Some((entry.path(), size.parse().ok()?))
+        };
+        files::entries(&self.ledger).filter_map(read).collect()
     }
 }
 

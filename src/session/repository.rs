@@ -76,6 +76,8 @@ impl RepositoryRecords {
         }
         let refs: String =
             database.refs("refs/*")?.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
+        fs::File::open(self.directory.join("backup.lock"))?
+            .set_modified(std::time::SystemTime::now())?;
         let head = database.main_head().unwrap_or_default();
         for (name, bytes) in [
             ("config", fs::read(common.join("config"))?),
@@ -88,6 +90,12 @@ impl RepositoryRecords {
             }
         }
         Ok(())
+    }
+
+    pub fn was_backed_up_within(&self, period: std::time::Duration) -> bool {
+        let checked =
+            self.directory.join("backup.lock").metadata().and_then(|file| file.modified());
+        checked.is_ok_and(|time| time.elapsed().is_ok_and(|age| age < period))
     }
 
     pub fn saved_config(&self) -> Option<Vec<u8>> {

@@ -14,7 +14,7 @@ const BOTH: [(&str, &str); 2] = [("claude", CLAUDE), ("codex", CODEX)];
 
 type Scenario = (&'static str, fn(&mut World));
 
-const SCENARIOS: [Scenario; 8] = [
+const SCENARIOS: [Scenario; 9] = [
     ("four agents come back from a reboot, each in its own conversation", reboot),
     ("an orderly shutdown is recovered, and /exit is left alone", shutdown),
     ("a crash before the first message starts again with the first prompt", before_first_message),
@@ -25,6 +25,7 @@ const SCENARIOS: [Scenario; 8] = [
     ("the id follows /new and /resume", switching),
     ("with hooks silenced, the store gives the id", silenced_hooks),
     ("hooks work beside the user's own --settings, and behind a wrapper", own_settings),
+    ("a permission prompt shows as waiting, and Ctrl-Z freezes nothing", permission),
     ("a harness that dies at launch leaves nothing", bad_flag),
 ];
 
@@ -313,6 +314,19 @@ fn own_settings(world: &mut World) {
             .count()
     };
     eventually("the end of a turn is heard", || turns() > 0);
+}
+
+fn permission(world: &mut World) {
+    let press = |key| world.tmux(&["send-keys", "-t", &world.pane("asks"), key]).ok();
+    world.start("asks --prompt 'RUN:touch asked' -- claude --permission-mode manual");
+    world.await_field("asks", "activity", "waiting");
+    eventually("the question is on screen", || world.screen("asks").contains("Do you want"));
+    // No hook tells of this.
+    press("Escape");
+    world.await_field("asks", "activity", "idle");
+    press("C-z");
+    say(world, "asks", "still-there");
+    await_request(world, &["still-there"]);
 }
 
 fn bad_flag(world: &mut World) {

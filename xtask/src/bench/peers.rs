@@ -70,7 +70,7 @@ pub fn checkout(programs: &Programs) {
         spares.configure(if tree == Tree::Linux { "" } else { "spare = true" });
         let files = some_files(&spares, &spares.start("first -- sleep 1000"), 5);
         let [first, later, git] = interleave(
-            if tree == Tree::Linux { 3 } else { 7 },
+            if tree == Tree::Linux { 5 } else { 7 },
             [
                 &|round| launching(&world, 1, &format!("fleet new f{round} --harness standin")),
                 &|round| {
@@ -261,7 +261,7 @@ pub fn claude(programs: &Programs) {
         time_until(world.command(&world.repo, "sh").args(["-ec", script]), all_are_ready)
     };
     let [fleet, tmux] =
-        interleave(3, [&|_| after_reboot("fleet recover --yes"), &|_| after_reboot(&bare)]);
+        interleave(7, [&|_| after_reboot("fleet recover --yes"), &|_| after_reboot(&bare)]);
     row(
         "`recover`, 18 Claude Code agents until all are ready",
         fleet,

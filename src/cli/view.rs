@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::ui::{DIM, GREEN, PLAIN, RED, YELLOW, count};
 use crate::harness::Activity;
 use crate::session::status::{State, Status};
-use crate::session::{Checkpoint, Session, Size};
+use crate::session::{Checkpoint, Session, Size, Skipped};
 
 pub fn session(status: &Status) -> Value {
     let manifest = status.manifest.as_ref().ok();
@@ -16,6 +16,7 @@ pub fn session(status: &Status) -> Value {
     let processes = manifest.and_then(|manifest| manifest.processes()).filter(|_| is_running);
     let pane = processes.map(|processes| &processes.pane);
     let last = manifest.and_then(|manifest| manifest.checkpoint.as_ref());
+    let earlier = manifest.iter().flat_map(|manifest| &manifest.earlier_conversations);
     json!({
         "name": status.session.name(),
         "id": status.session.id.to_string(),
@@ -30,12 +31,21 @@ pub fn session(status: &Status) -> Value {
         "branch": branch(status),
         "verify": spec.and_then(|spec| spec.verify.as_ref()),
         "resume_id": manifest.and_then(|manifest| manifest.resume_id()),
-        "earlier_resume_ids": manifest.iter().flat_map(|manifest| &manifest.earlier_conversations).map(|it| &it.id).collect::<Vec<_>>(),
+        "earlier_resume_ids": earlier.map(|conversation| &conversation.id).collect::<Vec<_>>(),
         "pid": processes.and_then(|processes| processes.agent).map(|agent| agent.pid),
         "runner_pid": processes.map(|processes| processes.runner.pid),
-        "tmux": {"socket": pane.map(|it| &it.socket), "session": pane.map(|it| &it.session), "pane": pane.map(|it| &it.pane)},
+        "tmux": {
+            "socket": pane.map(|it| &it.socket),
+            "session": pane.map(|it| &it.session),
+            "pane": pane.map(|it| &it.pane),
+        },
         "checkpoint": {"commit": last.map(|last| last.commit), "time": last.map(|last| last.time)},
-        "changes": last.map(|last| json!({"files": last.total.files, "added": last.total.added, "removed": last.total.removed, "time": last.time})),
+        "changes": last.map(|last| json!({
+            "files": last.total.files,
+            "added": last.total.added,
+            "removed": last.total.removed,
+            "time": last.time,
+        })),
         "unsaved_since": status.pulse.unsaved_since,
         "window_seconds": is_running.then(|| status.pulse.window_seconds.unwrap_or(5)),
         "problems": problems(status),
@@ -86,6 +96,10 @@ pub fn problems(status: &Status) -> Vec<String> {
     all.into_iter().flatten().collect()
 }
 
+fn skipped(it: &Skipped) -> Value {
+    json!({"path": it.path, "reason": it.reason, "saved_privately": it.is_saved})
+}
+
 pub fn checkpoint(session: &Session, checkpoint: &Checkpoint) -> Value {
     json!({
         "name": session.name(),
@@ -100,7 +114,7 @@ pub fn checkpoint(session: &Session, checkpoint: &Checkpoint) -> Value {
         "resume_id": checkpoint.resume_id,
         "step": checkpoint.step,
         "changes": checkpoint.total,
-        "skipped": checkpoint.skipped.iter().map(|it| json!({"path": it.path, "reason": it.reason, "saved_privately": it.is_saved})).collect::<Vec<_>>(),
+        "skipped": checkpoint.skipped.iter().map(skipped).collect::<Vec<_>>(),
     })
 }
 

@@ -41,6 +41,8 @@ pub(super) struct Hooks {
     transcript: String,
     /// A field that only the events of a sub-agent have.
     helper: Option<String>,
+    /// Whether the first event comes at launch, and not only with a prompt.
+    at_launch: bool,
     events: Vec<Rule>,
 }
 
@@ -88,6 +90,10 @@ impl Harness {
             .map(PathBuf::from)
             .filter(|path| path.is_absolute());
         Some(HookEvent { means, id, transcript })
+    }
+
+    pub fn announces_launch(&self) -> bool {
+        self.hooks.at_launch
     }
 
     /// Whether exit code 0 alone is too little to show that the user quit.

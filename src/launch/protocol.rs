@@ -26,6 +26,8 @@ pub struct Order {
     pub umask: u32,
     pub tmux_session: String,
     pub secrets: Secrets,
+    /// Whether the agent is known to call a hook once it is up.
+    pub awaits_hook: bool,
 }
 
 #[derive(Serialize, Deserialize)]

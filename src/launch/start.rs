@@ -124,6 +124,8 @@ fn write_order(
         files::replace(&file, prompt.as_bytes())?;
         variables.insert(PROMPT_VARIABLE.into(), file.into());
     }
+    let hooks_worked = manifest.launch.as_ref().is_some_and(|last| last.is_followed);
+    let awaits_hook = hooks_worked && harness.is_some_and(Harness::announces_launch);
     // tmux rewrites dots and more, so the name is from a safe alphabet, and unique by its suffix.
     let repository = Name::from_words(&spec.repository.name())
         .map_or("repo".to_owned(), |name| name.to_string());
@@ -135,6 +137,7 @@ fn write_order(
         umask: files::umask(),
         tmux_session,
         secrets: request.environment.secrets(),
+        awaits_hook,
     })
 }
 

@@ -5,6 +5,7 @@
 mod allowance;
 mod ending;
 mod hooks;
+mod readiness;
 mod saving;
 mod scribe;
 mod supervisor;

@@ -11,12 +11,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::sleep_until;
 
 use super::ending::{self, Circumstances, PROBATION};
+use super::readiness::Readiness;
 use super::saving::Saving;
 use super::scribe::Scribe;
 use super::{Context, hooks};
 use crate::error::{Context as _, Result, error};
 use crate::harness::{Activity, Meaning};
-use crate::host::process::{self, Identity, Signal};
+use crate::host::process::{Identity, Signal};
 use crate::host::terminal::{self, Ending, Job};
 use crate::host::{self, files, socket};
 use crate::launch::protocol::{self, Order, RUNNER_SOCKET, Request};
@@ -28,9 +29,6 @@ use crate::tmux::Pane;
 
 /// An exit with code 0 may be the first sign of a shutdown whose signal is still on its way.
 const SHUTDOWN_LAG: Duration = Duration::from_secs(2);
-/// An agent is up when it calls a hook, or has been found asleep this many times in a row.
-const QUIET_LOOKS: u32 = 5;
-const LOOK_EVERY: Duration = Duration::from_millis(1);
 const LARGEST_REQUEST: u64 = 64 << 20;
 
 struct Call {
@@ -70,55 +68,58 @@ pub fn supervise(
     order: &Order,
     on_ready: &mut dyn FnMut(),
 ) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut children, mut hangups, mut terms) = (signal(SignalKind::child())?, signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
-        let mut calls = listen(context)?;
-        let pane = Pane::current(order.tmux_session.clone()).ok_or_else(|| error!("the runner is not in a tmux pane"))?;
-        let oom_kills = host::oom_kills();
-        let mut it = Supervisor::start(context, order, &pane)?;
+    let oom_kills = host::oom_kills();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let supervisor = runtime.block_on(until_agent_ends(context, order, on_ready))?;
+    // From here on, callers find the socket closed and do not wait for an answer.
+    drop(runtime);
+    supervisor.finish(host::oom_kills() > oom_kills)
+}
 
-        // A command that never rests, such as a build, is taken to be up after a while.
-        let ready_by = it.started + Duration::from_millis(if context.harness.is_some() { 5000 } else { 200 });
-        let (mut quiet_looks, mut is_ready, mut kill_at) = (0, false, None);
-        let mut healthy_at = Some(it.started + PROBATION).filter(|_| context.manifest.failed_launches > 0);
-        loop {
-            let linger_until = it.ended.map(|(_, at)| at + SHUTDOWN_LAG);
-            // Looking at a busy agent more often would only slow its start.
-            let pause = if quiet_looks > 0 { LOOK_EVERY } else { (it.started.elapsed() / 16).max(LOOK_EVERY) };
-            let look_at = (!is_ready).then(|| Instant::now() + pause);
-            tokio::select! {
-                _ = children.recv() => {}
-                _ = hangups.recv() => it.forward(Signal::HUP, &mut kill_at),
-                _ = terms.recv() => it.forward(Signal::TERM, &mut kill_at),
-                Some(call) = calls.recv() => it.answer(call),
-                () = at(look_at) => quiet_looks = if process::tree_is_asleep(it.job.pid()) { quiet_looks + 1 } else { 0 },
-                () = at(kill_at) => {
-                    kill_at = None;
-                    it.job.signal_group(Signal::KILL);
-                }
-                () = at(healthy_at) => {
-                    healthy_at = None;
-                    let _ = context.session.record(Event::Healthy { finished_a_turn: false });
-                }
-                () = at(linger_until) => break,
+async fn until_agent_ends(
+    context: &'static Context,
+    order: &Order,
+    on_ready: &mut dyn FnMut(),
+) -> Result<Supervisor> {
+    let mut children = signal(SignalKind::child())?;
+    let (mut hangups, mut terms) =
+        (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
+    let mut calls = listen(context)?;
+    let mut it = Supervisor::start(context, order)?;
+    let mut readiness = Some(Readiness::new(context.harness.is_some(), order.awaits_hook));
+    let mut healthy_at = (context.manifest.failed_launches > 0).then(|| it.started + PROBATION);
+    let mut kill_at = None;
+    loop {
+        let linger_until = it.ended.map(|(_, at)| at + SHUTDOWN_LAG);
+        let mut is_up = false;
+        tokio::select! {
+            _ = children.recv() => {}
+            _ = hangups.recv() => it.forward(Signal::HUP, &mut kill_at),
+            _ = terms.recv() => it.forward(Signal::TERM, &mut kill_at),
+            Some(call) = calls.recv() => it.answer(call),
+            () = at(readiness.as_ref().map(Readiness::next_look)) => {
+                is_up = readiness.as_mut().is_some_and(|readiness| readiness.look(it.job.pid()));
             }
-            it.reap()?;
-            if it.ended.is_some_and(|(ending, _)| ending != Ending::Code(0) || it.runner_signal.is_some()) {
-                break;
+            () = at(kill_at) => {
+                kill_at = None;
+                it.job.signal_group(Signal::KILL);
             }
-            if !is_ready && (it.has_heard_hook || it.ended.is_some() || quiet_looks >= QUIET_LOOKS || Instant::now() >= ready_by) {
-                is_ready = true;
-                on_ready();
-                it.saving.begin();
+            () = at(healthy_at) => {
+                healthy_at = None;
+                let _ = context.session.record(Event::Healthy { finished_a_turn: false });
             }
+            () = at(linger_until) => return Ok(it),
         }
-        // From here on, callers find the socket closed and do not wait for an answer.
-        drop(calls);
-        files::remove(&context.session.directory.join(RUNNER_SOCKET))?;
-        let memory_ran_out = host::oom_kills() > oom_kills;
-        Ok((it, memory_ran_out))
-    })
-    .and_then(|(it, memory_ran_out)| it.finish(memory_ran_out))
+        it.reap()?;
+        let is_crash = |(ending, _)| ending != Ending::Code(0) || it.runner_signal.is_some();
+        if it.ended.is_some_and(is_crash) {
+            return Ok(it);
+        }
+        if readiness.take_if(|_| is_up || it.has_heard_hook || it.ended.is_some()).is_some() {
+            on_ready();
+            it.saving.begin();
+        }
+    }
 }
 
 async fn at(time: Option<Instant>) {
@@ -164,7 +165,9 @@ async fn reply(stream: &mut UnixStream, body: impl serde::Serialize) {
 }
 
 impl Supervisor {
-    fn start(context: &'static Context, order: &Order, pane: &Pane) -> Result<Self> {
+    fn start(context: &'static Context, order: &Order) -> Result<Self> {
+        let pane = Pane::current(order.tmux_session.clone());
+        let pane = pane.ok_or_else(|| error!("the runner is not in a tmux pane"))?;
         let (session, worktree) = (&context.session, &context.manifest.spec.worktree);
         let (program, arguments) =
             order.command.split_first().ok_or_else(|| error!("there is no command to run"))?;
@@ -193,7 +196,7 @@ impl Supervisor {
             .inspect_err(|_| job.signal_group(Signal::KILL))?;
         let (saving, scribe) = Saving::start(context, job.pid());
         Ok(Self {
-            screen: Screen { pane: pane.clone(), secrets: order.secrets.clone() },
+            screen: Screen { pane, secrets: order.secrets.clone() },
             context,
             job,
             saving,

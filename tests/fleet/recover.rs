@@ -319,3 +319,18 @@ fn a_transcript_that_was_deleted_under_the_agent_gets_its_past_back() {
         "the task\nlater"
     );
 }
+
+#[test]
+fn an_agent_that_fails_after_waiting_for_its_login_is_not_called_launched() {
+    let world = world();
+    world.write_script(
+        world.root.join("bin/login"),
+        r#"test ! -e ~/standin-is-broken || sleep 0.3; exec "$@""#,
+    );
+    world.start("a -- login standin");
+    world.await_field("a", "activity", "idle");
+    world.tell("a", "hello");
+    world.crash();
+    world.write(world.home.join("standin-is-broken"), "");
+    assert_eq!(recover(&world, "")["outcome"], "failed");
+}

@@ -69,7 +69,7 @@ pub fn checkout(programs: &Programs) {
         // Only where a checkout is slow does fleet make a spare by itself.
         spares.configure(if tree == Tree::Linux { "" } else { "spare = true" });
         let files = some_files(&spares, &spares.start("first -- sleep 1000"), 5);
-        let [first, later, git] = interleave(
+        let [first, later, git, parallel] = interleave(
             if tree == Tree::Linux { 5 } else { 7 },
             [
                 &|round| launching(&world, 1, &format!("fleet new f{round} --harness standin")),
@@ -90,6 +90,13 @@ pub fn checkout(programs: &Programs) {
                     sample
                 },
                 &|round| launching(&world, 0, &format!("git worktree add ../g{round}")),
+                &|round| {
+                    launching(
+                        &world,
+                        0,
+                        &format!("git -c checkout.workers=0 worktree add ../p{round}"),
+                    )
+                },
             ],
         );
         let target = |ratio| (tree == Tree::Linux).then_some(ratio);
@@ -100,6 +107,7 @@ pub fn checkout(programs: &Programs) {
             git,
             target(1.6),
         );
+        row("the same", first, "the same with `checkout.workers=0`", parallel, None);
         row(
             &format!("`new`, {}, from a spare", tree.label()),
             later,

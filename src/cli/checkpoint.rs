@@ -58,6 +58,7 @@ pub fn run(ui: &mut Ui, fleet: &Fleet, args: &Args) -> Result<()> {
         }
     }
     taken.sort_by_key(|(_, checkpoint)| std::cmp::Reverse(checkpoint.time));
-    ui.set_json(json!({"checkpoints": taken.iter().map(|(session, checkpoint)| view::checkpoint(session, checkpoint)).collect::<Vec<_>>()}));
+    let objects = taken.iter().map(|(session, checkpoint)| view::checkpoint(session, checkpoint));
+    ui.set_json(json!({"checkpoints": objects.collect::<Vec<_>>()}));
     Ok(())
 }

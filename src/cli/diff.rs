@@ -70,7 +70,8 @@ pub fn run(ui: &mut Ui, fleet: &Fleet, mut args: Args) -> Result<()> {
                 database.changed_lines(it.old.map(|old| old.id), it.new.map(|new| new.id));
             json!({"path": it.path.to_str_lossy(), "change": it.kind(), "added": added, "removed": removed})
         };
-        ui.set_json(json!({"name": session.name(), "from": from, "to": to.commit, "files": differences.iter().map(describe).collect::<Vec<_>>()}));
+        let files: Vec<_> = differences.iter().map(describe).collect();
+        ui.set_json(json!({"name": session.name(), "from": from, "to": to.commit, "files": files}));
     } else if !differences.is_empty() {
         // Checkpoints hold raw bytes, and commits hold converted ones.
         let is_converted = worktree

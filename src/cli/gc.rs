@@ -25,7 +25,11 @@ pub fn run(ui: &mut Ui, fleet: &Fleet, args: &Args) -> Result<()> {
     };
     let actions =
         |holding: &Holding| holding.chores.iter().map(Chore::describe).collect::<Vec<_>>();
-    let items: Vec<_> = holdings.iter().map(|it| json!({"name": it.name, "what": it.description, "bytes": it.bytes, "actions": actions(it)})).collect();
+    let describe = |it: &Holding| {
+        let (name, what) = (&it.name, &it.description);
+        json!({"name": name, "what": what, "bytes": it.bytes, "actions": actions(it)})
+    };
+    let items: Vec<_> = holdings.iter().map(describe).collect();
     ui.set_json(json!({"items": items, "applied": false}));
     let rows = holdings.iter().map(|it| {
         vec![

@@ -90,8 +90,15 @@ pub fn carry_out(ui: &Ui, fleet: &Fleet, plans: &mut [Plan], options: &Options) 
 fn report(ui: &mut Ui, plans: &[Plan], is_named: bool) {
     let describe = |plan: &Plan| {
         let verdict = &plan.verdict;
-        json!({"name": plan.session.name(), "id": plan.session.id.to_string(), "decision": verdict.decision, "reason": verdict.reason,
-               "hint": verdict.hint, "repairs": plan.repairs, "outcome": plan.outcome})
+        json!({
+            "name": plan.session.name(),
+            "id": plan.session.id.to_string(),
+            "decision": verdict.decision,
+            "reason": verdict.reason,
+            "hint": verdict.hint,
+            "repairs": plan.repairs,
+            "outcome": plan.outcome,
+        })
     };
     ui.set_json(json!({"sessions": plans.iter().map(describe).collect::<Vec<_>>()}));
     let is_noise = |plan: &&Plan| {

@@ -47,7 +47,13 @@ pub fn run(ui: &mut Ui, fleet: &Fleet, mut args: Args) -> Result<()> {
     }
     let rewound = rewind::rewind(fleet, &claim, &target, &paths)?;
     let left_alone: Vec<String> = rewound.left_alone.iter().map(ToString::to_string).collect();
-    ui.set_json(json!({"name": name, "commit": target.commit, "undo": rewound.before.commit, "files": rewound.files_changed, "left_alone": left_alone}));
+    ui.set_json(json!({
+        "name": name,
+        "commit": target.commit,
+        "undo": rewound.before.commit,
+        "files": rewound.files_changed,
+        "left_alone": left_alone,
+    }));
     ui.result(format_args!(
         "Rewound {name} to {}: {} changed",
         target.commit.short(),

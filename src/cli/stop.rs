@@ -36,6 +36,7 @@ pub fn run(ui: &mut Ui, fleet: &Fleet, args: &Args) -> Result<()> {
             Err(error) => ui.fail(error),
         }
     }
-    ui.set_json(json!({"sessions": sessions.iter().map(|session| view::session(&session.status(fleet))).collect::<Vec<_>>()}));
+    let objects = sessions.iter().map(|session| view::session(&session.status(fleet)));
+    ui.set_json(json!({"sessions": objects.collect::<Vec<_>>()}));
     Ok(())
 }

@@ -132,3 +132,12 @@ pub fn release_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// glibc otherwise gives each thread a heap of its own, whose end it never hands back.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call has no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use linux as os;
 pub use os::{
     WATCHES_EACH_DIRECTORY, first_process_time, lower_priority, oom_kills, release_memory,
-    watch_allowance,
+    share_one_heap, watch_allowance,
 };
 #[cfg(not(target_os = "linux"))]
 use portable as os;

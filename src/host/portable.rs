@@ -103,6 +103,8 @@ pub fn lower_priority() {
 
 pub fn release_memory() {}
 
+pub fn share_one_heap() {}
+
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use std::process::{Command, Stdio};
@@ -150,7 +152,8 @@ mod tests {
             watch_allowance,
             start_flush
         );
-        same_type!(finish_flushes, flush_file_system, short_path, lower_priority, release_memory);
+        same_type!(finish_flushes, flush_file_system, short_path, lower_priority);
+        same_type!(release_memory, share_one_heap);
         assert_eq!(super::boot_id(), super::boot_id());
     }
 }

@@ -141,7 +141,10 @@ impl Brief<'_> {
             "verify": spec.verify,
             "status_file": status_file.map(|bytes| shorten(&bytes.to_str_lossy(), 4000)),
             "exchanges": exchanges[exchanges.len().saturating_sub(6)..],
-            "failing": self.tail.failing_loop().map(|(call, result)| json!({"call": shorten(&call.text, 1000), "result": shorten(&result.text, 1000)})),
+            "failing": self.tail.failing_loop().map(|(call, result)| json!({
+                "call": shorten(&call.text, 1000),
+                "result": shorten(&result.text, 1000),
+            })),
         });
         self.render(HANDOFF, values).map(Some)
     }

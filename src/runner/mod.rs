@@ -49,6 +49,7 @@ impl Context {
 pub fn run(directory: &Path) -> Result<()> {
     let session =
         Session::at(directory).ok_or_else(|| error!("{} is not a session", directory.display()))?;
+    host::share_one_heap();
     // Before the order is taken, so that no command sees a free lock while an agent may start.
     let mut live = None;
     host::wait_until(Duration::from_secs(1), || {

@@ -136,10 +136,16 @@ impl Worker {
                 let _ = self.save(Trigger::Auto, None);
                 self.tidy();
             }
-            let wait = self
-                .due()
-                .map_or(Duration::MAX, |due| due.saturating_duration_since(Instant::now()));
-            next = match messages.recv_timeout(wait) {
+            let wait = self.due().map(|due| due.saturating_duration_since(Instant::now()));
+            // Memory goes back only at rest, since the next checkpoint would have to fetch it again.
+            let received = messages.recv_timeout(wait.unwrap_or(LONGEST_WAIT)).or_else(|error| {
+                if wait.is_some() {
+                    return Err(error);
+                }
+                host::release_memory();
+                messages.recv_timeout(Duration::MAX)
+            });
+            next = match received {
                 Err(RecvTimeoutError::Disconnected) => Some(Message::Finish),
                 received => received.ok(),
             };

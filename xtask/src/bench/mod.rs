@@ -25,11 +25,12 @@ const COMPARISONS: [Section; 7] = [
     ("claude", peers::claude),
     ("others", peers::others),
 ];
-const TABLES: [Section; 2] = [("runners", runners::run), ("growth", growth::run)];
+const TABLES: [Section; 3] =
+    [("idle", runners::idle), ("busy", runners::busy), ("growth", growth::run)];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only these of: new checkout checkpoint status recover claude others runners growth
+    /// Only these of: new checkout checkpoint status recover claude others idle busy growth
     sections: Vec<String>,
     #[arg(long, hide = true)]
     sealed: bool,

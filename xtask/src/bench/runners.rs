@@ -27,7 +27,7 @@ fn cpu_seconds(pid: u64) -> f64 {
     stat.split_whitespace().skip(13).take(4).flat_map(str::parse::<f64>).sum::<f64>() / 100.0
 }
 
-pub fn run(programs: &Programs) {
+pub fn idle(programs: &Programs) {
     heading(&["Runner", "Measured", "Target"]);
     for (tree, most_mb) in [(Tree::Django, 10), (Tree::Linux, 25)] {
         let world = tree.world(programs);
@@ -50,10 +50,10 @@ pub fn run(programs: &Programs) {
             tree.label()
         );
     }
-    busy(programs);
 }
 
-fn busy(programs: &Programs) {
+pub fn busy(programs: &Programs) {
+    heading(&["Runners", "Measured", "Target"]);
     let world = Tree::Linux.world(programs);
     let worktrees: Vec<_> = (0..BUSY_AGENTS)
         .map(|number| world.start(&format!("a{number} --harness standin --prompt task")))

@@ -20,6 +20,7 @@ use crate::session::{Checkpoint, Event, Trigger};
 const QUIET: Duration = Duration::from_secs(1);
 /// or this long after the first change, which leaves it two seconds to become durable.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
 const PROMISE: Duration = Duration::from_secs(5);
 const THIN_EVERY: u32 = 64;
 
@@ -67,6 +68,7 @@ impl Saving {
                 saver: None,
                 watcher,
                 must_rewatch: true,
+                has_failed: false,
                 timer: Some(Instant::now()),
                 full_scan_due: Instant::now(),
             }
@@ -107,6 +109,7 @@ struct Worker {
     /// Without one, the worktree is scanned on a timer.
     watcher: Option<Watcher>,
     must_rewatch: bool,
+    has_failed: bool,
     timer: Option<Instant>,
     full_scan_due: Instant,
 }
@@ -182,9 +185,12 @@ impl Worker {
         let is_provisional = saved
             .as_ref()
             .is_ok_and(|saved| saved.is_new && saved.checkpoint.trigger == Trigger::Salvage);
-        self.timer = period
-            .or((saved.is_err() || is_provisional).then_some(LONGEST_WAIT))
-            .map(|pause| Instant::now() + pause);
+        // A single failure may be a race with `git gc`, and the change must still be saved in time.
+        let retry = if self.has_failed { LONGEST_WAIT } else { FIRST_RETRY };
+        self.has_failed = saved.is_err();
+        let pauses =
+            [period, self.has_failed.then_some(retry), is_provisional.then_some(LONGEST_WAIT)];
+        self.timer = pauses.into_iter().flatten().min().map(|pause| Instant::now() + pause);
         self.must_rewatch |= saved.is_err();
         let is_behind = self.is_behind();
         self.context.update_pulse(|pulse| {

@@ -112,8 +112,6 @@ impl Saver {
         // Files that went because the whole worktree was being deleted are no work to save.
         check_worktree(session, manifest, worktree)?;
         fault::step();
-        let saved = Writer { session, manifest, database, worktree, last, scan: &scan, scope }
-            .write(batch, time, trigger, message)?;
 
         let rules_changed = earlier_rules.as_ref().is_some_and(|rules| *rules != scan.rules);
         // When many sessions come back at once, each would otherwise list the refs of all.
@@ -121,12 +119,13 @@ impl Saver {
         let is_new_session = earlier_rules.is_none()
             && manifest.launch.as_ref().is_some_and(|launch| launch.kind == LaunchKind::First);
         let is_due = || is_new_session || !records.was_backed_up_within(Duration::from_secs(30));
-        if rules_changed
-            || scan.head != last_head
-            || self.is_watching && matches!(scope, Scope::Everything) && is_due()
-        {
-            records.back_up(database)?;
-        }
+        let is_full_check = self.is_watching && matches!(scope, Scope::Everything);
+        // First, so that the copy is never older than a finished checkpoint.
+        let backed_up = (rules_changed || scan.head != last_head || is_full_check && is_due())
+            .then(|| records.back_up(database));
+        let writer = Writer { session, manifest, database, worktree, last, scan: &scan, scope };
+        let saved = writer.write(batch, time, trigger, message)?;
+        backed_up.transpose()?;
         self.last_scan = Some(scan);
         Ok(Saved { rules_changed, ..saved })
     }

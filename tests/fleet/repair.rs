@@ -38,6 +38,10 @@ fn each_kind_of_damage_is_listed_and_then_repaired() {
         ("git commit -qm lost; tear HEAD", "damaged git objects"),
         (": > $c/refs/fleet/$(basename $g)", "rewrite its checkpoint ref"),
         ("git pack-refs --all; : > $c/packed-refs", "packed refs"),
+        (
+            "git pack-refs --all; : > $c/packed-refs; l=$c/logs/refs/heads/fleet/a; head -1 $l > ~/l; mv ~/l $l",
+            "packed refs",
+        ),
         (": > $c/config", "config from fleet's copy"),
         ("touch $g/index.lock; touch -t 200101010000 $c/packed-refs.lock", "stale lock"),
     ] {

@@ -107,13 +107,15 @@ impl Mender<'_> {
         {
             self.fix("restore the repository's packed refs from fleet's copy", |it| {
                 let database = repository.open()?;
-                // A ref's own log may be newer than the copy.
-                let newest = |(name, id): (String, _)| {
-                    let id = repository
-                        .last_logged(&name)
-                        .into_iter()
-                        .chain([id])
-                        .find(|id| database.is_sound(*id))?;
+                // A ref's own log may be ahead of the copy, but it is never flushed and may be behind.
+                let newest = |(name, saved): (String, _)| {
+                    let logged = repository.last_logged(&name).filter(|id| database.is_sound(*id));
+                    let id = match Some(saved).filter(|id| database.is_sound(*id)) {
+                        Some(saved) => logged
+                            .filter(|id| database.merge_base(*id, saved) == Some(saved))
+                            .unwrap_or(saved),
+                        None => logged?,
+                    };
                     Some(format!("{id} {name}\n"))
                 };
                 let lines: String = saved.into_iter().filter_map(newest).collect();
